@@ -1,5 +1,7 @@
 //! Read-only, bounded access to one table: all that a format gets.
 
+mod ahead;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Seek, Write};
 use std::sync::Arc;
@@ -14,10 +16,11 @@ use crate::retry::retrying;
 use crate::store::{
     Download, ListRequest, Object, Page, ReadStore, StoreError, StoreErrorKind, StoreResult,
 };
+pub use ahead::ReadAhead;
 
 /// Larger objects are spooled to a temporary file.
 const SPOOL_IN_MEMORY: u64 = 4 << 20;
-const PARALLEL_READS: usize = 16;
+pub const PARALLEL_READS: usize = 16;
 
 /// Keys in and out are relative to [`Reader::location`].
 #[derive(Clone)]
