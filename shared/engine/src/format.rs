@@ -105,6 +105,8 @@ pub struct Context<'a> {
     pub settings: Settings,
     /// As the last plan or stage left it. It may be empty or stale.
     pub cursor: &'a Cursor,
+    /// The last plan landed whole and found nothing wrong, so `cursor` describes the mirror.
+    pub was_in_sync: bool,
     /// Keys that events named. They may be late, repeated or missing.
     pub hints: &'a BTreeSet<String>,
     /// Keys that an earlier plan of this pass could not copy, as they were gone or had changed.

@@ -4,7 +4,7 @@ use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Context, Next, Plan, Write};
 
 use crate::layout::PROPERTIES;
-use crate::sync::stages::{copy_pending, delete, remove_pending};
+use crate::sync::stages::{copy_pending_for_readers, delete, remove_pending};
 use crate::sync::{Changes, Pair};
 
 pub(crate) fn plan(context: &Context<'_>, pair: &Pair, changes: &Changes) -> Plan {
@@ -30,7 +30,7 @@ pub(crate) fn plan(context: &Context<'_>, pair: &Pair, changes: &Changes) -> Pla
     stages.together("properties", properties_lead.then(properties));
     // History before new instants, so that nothing between the old and the new is missing.
     changes.copy_history(&mut stages, Write::copy);
-    copy_pending(&mut stages, &changes.additions, Write::copy);
+    copy_pending_for_readers(&mut stages, &changes.additions);
     changes.publish(&mut stages, pair, is_read, Write::copy);
     if mirror.is_live() && !properties_lead {
         stages.together("properties", changed.then(properties));

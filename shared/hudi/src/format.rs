@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
+use lakemirror_engine::reader::ReadAhead;
 use lakemirror_engine::store::Page;
 use lakemirror_engine::verification::Check;
 use lakemirror_engine::{
@@ -12,9 +13,9 @@ use lakemirror_engine::{
 };
 
 use crate::layout::{INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, file_name};
-use crate::sync::{Changes, Pair, Seen, Verdict};
+use crate::sync::{Ahead, Changes, Pair, Seen, Verdict};
 use crate::timeline::{InstantName, State};
-use crate::{audit, replica, routing};
+use crate::{audit, glance, replica, routing};
 
 /// How long an event pass waits for a V1 archive before it takes the instants for lost.
 const ARCHIVE_PATIENCE: Duration = Duration::from_secs(20);
@@ -114,13 +115,28 @@ async fn plan_once(
     context: &Context<'_>,
     look: &mut Option<crate::listing::Digest>,
 ) -> Result<Plan> {
-    let pair = Pair::observe(
-        context.source,
-        context.mirror,
-        Seen::load(context.cursor),
-        context.depth,
-    )
-    .await?;
+    let ahead = &Ahead {
+        source: ReadAhead::new(context.source),
+        mirror: ReadAhead::new(context.mirror),
+    };
+    let (source, mirror) = (&ahead.source.reader, &ahead.mirror.reader);
+    let context = &Context {
+        source,
+        mirror,
+        ..*context
+    };
+    let (seen, depth) = (Seen::load(context.cursor), context.depth);
+    let pair = match context.scope {
+        Scope::Timeline => match glance::plan(context, &seen, ahead).await? {
+            Some(plan) => return Ok(plan),
+            None => Pair::observe(source, mirror, seen, depth).await?,
+        },
+        Scope::Table => {
+            let meanwhile = |listed: &_, own: &_| replica::read_ahead(context, ahead, listed, own);
+            let observed = Pair::observe_beside(source, mirror, seen, depth, meanwhile);
+            observed.await?.0
+        }
+    };
     *look = Some(pair.source.listed.digest);
     let since: Option<Time> = context.cursor.get(AWAITING_ARCHIVE);
     let patient = since.is_none_or(|since| context.now < since + ARCHIVE_PATIENCE);
@@ -135,7 +151,7 @@ async fn plan_once(
         (Verdict::AwaitArchive, _) => None,
         (Verdict::Follow(changes), Scope::Timeline) => Some(audit::plan(context, &pair, &changes)),
         (Verdict::Follow(changes), Scope::Table) => {
-            Box::pin(replica::plan(context, pair, *changes, patient)).await?
+            Box::pin(replica::plan(context, ahead, pair, *changes, patient)).await?
         }
     };
     let waits = planned.is_none();

@@ -101,6 +101,11 @@ impl Layout {
         }
     }
 
+    /// The name that Hudi gives a V1 archive file.
+    pub fn archive_key(&self, number: u64) -> String {
+        format!("{}{ARCHIVE_PREFIX}{number}_1-0-1", self.history_folder())
+    }
+
     pub fn version_key(&self) -> String {
         format!("{}{VERSION_FILE}", self.history_folder())
     }

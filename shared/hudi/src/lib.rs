@@ -18,6 +18,7 @@ pub mod data_file;
 pub mod document;
 mod failover;
 mod format;
+mod glance;
 pub mod history;
 mod inspect;
 mod inventory;

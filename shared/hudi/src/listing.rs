@@ -112,6 +112,11 @@ impl Digest {
         self.0 ^= u64::from_str_radix(&digest, 16).unwrap_or_default();
     }
 
+    /// Takes back [`Digest::add`].
+    pub fn remove(&mut self, object: &Object) {
+        self.add(object);
+    }
+
     pub fn with<'o>(mut self, objects: impl IntoIterator<Item = &'o Object>) -> Self {
         objects.into_iter().for_each(|object| self.add(object));
         self

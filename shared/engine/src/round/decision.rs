@@ -57,7 +57,7 @@ impl Rounds<'_> {
     pub(super) async fn decide(&mut self) -> Result<(Claim, Step)> {
         self.marker_read = self.engine.clock.now();
         // A table in sync almost always has a routine marker: plan beside reading it.
-        let routine = self.checkpoint.state == TableState::InSync && !self.checkpoint.interrupted;
+        let routine = self.was_in_sync();
         let early_plan = async {
             match routine {
                 true => Some(self.plan(false).await),
@@ -102,6 +102,10 @@ impl Rounds<'_> {
         Ok((claim, step))
     }
 
+    fn was_in_sync(&self) -> bool {
+        self.checkpoint.state == TableState::InSync && !self.checkpoint.interrupted
+    }
+
     async fn plan(&self, adopting: bool) -> Result<Plan> {
         let (subscription, now) = (self.request.subscription, self.engine.clock.now());
         let shares_pending =
@@ -117,6 +121,7 @@ impl Rounds<'_> {
             depth,
             settings: subscription.settings,
             cursor: &self.checkpoint.cursor,
+            was_in_sync: self.was_in_sync() && self.checkpoint.warnings.is_empty() && !adopting,
             hints: &self.request.hints,
             missing: &self.missing,
             adopting,

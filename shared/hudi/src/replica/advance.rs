@@ -320,7 +320,7 @@ impl<'a> Advance<'a> {
                 stage.cursor = Some(self.plan.cursor.clone());
             }
         }
-        self.push(part.nest(stages));
+        self.push_beside_inflight_files(part.nest(stages));
         if effects.named > end {
             self.plan.progress = Some(format!(
                 "commit {}: {start} of {} files",
@@ -399,6 +399,21 @@ impl<'a> Advance<'a> {
             .last_commit()
             .map(|it| it.id.time.clone());
         self.plan.progress = cleaning::source_run_progress(&self.plan.cursor);
+    }
+
+    /// A requested file already makes its instant pending, so files need not wait for more.
+    fn push_beside_inflight_files(&mut self, mut stages: Vec<Stage>) {
+        let is_inflight =
+            |it: &Write| matches!(it, Write::Copy(it) if it.key.ends_with(".inflight"));
+        if let Some(first) = stages.first_mut()
+            && let Some(mut inflight) =
+                (self.plan.stages).pop_if(|it| it.writes.iter().all(is_inflight))
+        {
+            self.writes -= inflight.writes.len();
+            first.purpose.push_str(" and inflight files");
+            first.writes.append(&mut inflight.writes);
+        }
+        self.push(stages);
     }
 
     fn push(&mut self, stages: Vec<Stage>) {

@@ -108,6 +108,13 @@ pub(super) fn narrow(stages: &mut Vec<Stage>, data: &Part, kept: &Indexes) -> Re
     Ok(true)
 }
 
+pub(super) async fn folders(metadata_table: &Reader) -> Result<Vec<String>> {
+    Ok(metadata_table
+        .list(ListRequest::delimited(""))
+        .await?
+        .folders)
+}
+
 /// Deletes the files of partitions that the source's properties no longer list.
 pub(super) async fn remove_dropped(data: &Part, metadata: &Part) -> Result<Vec<Stage>> {
     let (listed, mirror) = (
@@ -115,7 +122,7 @@ pub(super) async fn remove_dropped(data: &Part, metadata: &Part) -> Result<Vec<S
         &metadata.pair.mirror.reader,
     );
     let mut stages = Vec::new();
-    for folder in mirror.list(ListRequest::delimited("")).await?.folders {
+    for folder in folders(mirror).await? {
         if folder != META && !listed.covers(&folder) {
             let files = mirror.objects(&folder).await?;
             stages.together(

@@ -6,15 +6,18 @@ use std::collections::BTreeSet;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::store::ListRequest;
-use lakemirror_engine::{Context, Depth, Next, Plan, Problem, ProblemKind, Result, Stage, Write};
+use lakemirror_engine::{
+    Context, Cursor, Depth, Next, Object, Plan, Problem, ProblemKind, Reader, Result, Stage, Write,
+};
 use serde::{Deserialize, Serialize};
 
+use super::ahead::read_completions;
 use super::indexes::{self, Indexes};
 use super::part::Part;
 use super::scan::Scan;
 use crate::layout::{METADATA_TABLE, PROPERTIES};
 use crate::listing::{Digest, Listed};
-use crate::sync::{Changes, Pair, Seen, Verdict};
+use crate::sync::{Ahead, Changes, Pair, Seen, Verdict};
 use crate::timeline::{Action, Instant, InstantId, Timeline, is_initial};
 
 pub(super) const SEEN: &str = "metadataTable";
@@ -45,11 +48,16 @@ struct GivenUp {
 }
 
 impl MetadataTable {
-    pub async fn observe(context: &Context<'_>, data: &Part, patient: bool) -> Result<Observed> {
+    pub async fn observe(
+        context: &Context<'_>,
+        ahead: &Ahead,
+        data: &Part,
+        patient: bool,
+    ) -> Result<Observed> {
         if Indexes::of(data.pair.source.properties()).is_empty() {
             return Ok(Observed::Settled(Box::default()));
         }
-        let (is_rebuilt, damage) = match observe_sound(context, data, patient).await {
+        let (is_rebuilt, damage) = match observe_sound(context, ahead, data, patient).await {
             Err(problem) if problem.kind == ProblemKind::Recreated => (true, None),
             Err(problem) if is_damage(&problem) => (false, Some(problem)),
             observed => return observed,
@@ -107,11 +115,7 @@ impl MetadataTable {
         {
             return Ok(None);
         }
-        let leftovers = context
-            .mirror
-            .page(&ListRequest::recursive(METADATA_TABLE))
-            .await?
-            .objects;
+        let leftovers = leftovers(context.mirror).await?;
         if leftovers.is_empty() && !is_promised(data) {
             return Ok(None);
         }
@@ -165,21 +169,36 @@ pub(super) fn give_up(context: &Context<'_>, part: &Part, damage: Problem) -> Pl
     plan
 }
 
-async fn observe_sound(context: &Context<'_>, data: &Part, patient: bool) -> Result<Observed> {
-    let seen = context
-        .cursor
-        .get(SEEN)
-        .map(|cursor| Seen::load(&cursor))
-        .unwrap_or_default();
+pub(super) fn seen(cursor: &Cursor) -> Option<Seen> {
+    cursor.get(SEEN).map(|nested| Seen::load(&nested))
+}
+
+/// The first page of whatever the mirror holds of one.
+pub(super) async fn leftovers(mirror: &Reader) -> Result<Vec<Object>> {
+    let everything = ListRequest::recursive(METADATA_TABLE);
+    Ok(mirror.page(&everything).await?.objects)
+}
+
+async fn observe_sound(
+    context: &Context<'_>,
+    ahead: &Ahead,
+    data: &Part,
+    patient: bool,
+) -> Result<Observed> {
+    let seen = seen(context.cursor).unwrap_or_default();
     let (source, mirror) = (
         context.source.at(METADATA_TABLE),
         context.mirror.at(METADATA_TABLE),
     );
-    let pair = Pair::observe(&source, &mirror, seen, context.depth).await?;
+    let early = &ahead.source.early.at(METADATA_TABLE);
+    let meanwhile = |listed: &_, own: &_| {
+        let later = Listed::read(context.source, data.pair.source.layout());
+        futures::future::join(later, read_completions(context, early, listed, own))
+    };
+    let (pair, (later, ())) =
+        Pair::observe_beside(&source, &mirror, seen, context.depth, meanwhile).await?;
     // If the data table completed nothing meanwhile, the source really was in this state.
-    let later = Listed::read(context.source, data.pair.source.layout())
-        .await?
-        .timeline;
+    let later = later?.timeline;
     if completed_ids(&later) != completed_ids(data.source()) {
         return Ok(Observed::Moving);
     }

@@ -6,6 +6,7 @@
 //! is left out whenever it could be wrong.
 
 mod advance;
+mod ahead;
 mod cleaning;
 mod completion_times;
 mod effects;
@@ -17,6 +18,7 @@ mod scan;
 pub(crate) mod side_files;
 mod switch;
 
+pub(crate) use ahead::read_ahead;
 pub(crate) use completion_times::stale_logs;
 pub(crate) use part::{id_of, is_runnable_plan};
 
@@ -29,7 +31,7 @@ use self::metadata_table::{MetadataTable, Observed};
 use self::part::Part;
 use self::scan::Scan;
 use crate::layout::METADATA_TABLE;
-use crate::sync::{Changes, Pair, Seen};
+use crate::sync::{Ahead, Changes, Pair, Seen};
 use crate::timeline::Action;
 
 const SETTLING_PAUSE: Duration = Duration::from_millis(200);
@@ -37,6 +39,7 @@ const SETTLING_PAUSE: Duration = Duration::from_millis(200);
 /// `None` while a V1 archive of the metadata table is awaited.
 pub(crate) async fn plan(
     context: &Context<'_>,
+    ahead: &Ahead,
     pair: Pair,
     changes: Changes,
     patient: bool,
@@ -53,7 +56,7 @@ pub(crate) async fn plan(
             Next::Wait(format!("waiting for restore {} to finish", restore.id.time)),
         )));
     }
-    let metadata = match MetadataTable::observe(context, &data, patient).await? {
+    let metadata = match MetadataTable::observe(context, ahead, &data, patient).await? {
         Observed::AwaitArchive => return Ok(None),
         Observed::Moving => {
             let reason = "commits completed while the metadata table was listed".to_owned();
@@ -142,9 +145,7 @@ async fn rebuild(
 
 pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<bool> {
     let (data, nested) = (Seen::load(cursor), source.at(METADATA_TABLE));
-    let metadata = cursor
-        .get(metadata_table::SEEN)
-        .map(|cursor| Seen::load(&cursor));
+    let metadata = metadata_table::seen(cursor);
     let metadata = async {
         match &metadata {
             Some(seen) => seen.timeline_is_unchanged(&nested).await,

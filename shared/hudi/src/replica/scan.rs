@@ -9,6 +9,7 @@ use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::{
     Context, Cursor, Depth, Next, Object, Plan, Reader, Result, Time, Transfer, Write,
 };
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::indexes::Indexes;
@@ -16,7 +17,7 @@ use super::losses::Losses;
 use super::part::Part;
 use super::switch::CatchUp;
 use crate::data_file::{DataFile, is_data_path, is_partition_marker};
-use crate::layout::META;
+use crate::layout::{META, METADATA_TABLE};
 use crate::listing::Digest;
 use crate::sync::differs;
 use crate::timeline::InstantFile;
@@ -73,8 +74,8 @@ impl Baseline {
                 .unwrap_or_default(),
             last_completion: completions.map(completion).max().unwrap_or_default(),
             last_commit: source.last_commit().map(|it| it.id.time.clone()),
-            pending: source
-                .iter()
+            // A deltacommit takes the time of its commit, and may begin long after that.
+            pending: (source.iter().chain(data.source().iter()))
                 .filter(|it| !it.is_completed())
                 .map(|it| it.id.time.clone())
                 .collect(),
@@ -115,6 +116,12 @@ impl Scan {
         cursor
             .get::<Self>(field(part.root))
             .filter(|scan| scan.version == SCAN_VERSION)
+    }
+
+    /// Of the data table or of its metadata table.
+    pub fn is_under_way(cursor: &Cursor) -> bool {
+        let is_stored = |root: &&str| cursor.get::<IgnoredAny>(field(root)).is_some();
+        ["", METADATA_TABLE].iter().any(is_stored)
     }
 
     pub fn forget(cursor: &mut Cursor, root: &str) {

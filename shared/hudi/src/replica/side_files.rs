@@ -88,10 +88,14 @@ impl SideFiles {
     }
 }
 
+pub(super) fn index_definitions(properties: &Properties) -> Option<&str> {
+    let path = properties.get(INDEX_DEFINITIONS_PATH);
+    path.filter(|path| stays_inside(path))
+}
+
 /// They change without an instant or a change of the properties.
 pub(super) async fn index_definitions_differ(pair: &Pair) -> Result<bool> {
-    let path = pair.source.properties().get(INDEX_DEFINITIONS_PATH);
-    let Some(path) = path.filter(|path| stays_inside(path)) else {
+    let Some(path) = index_definitions(pair.source.properties()) else {
         return Ok(false);
     };
     let (original, copy) =

@@ -50,7 +50,7 @@ impl<'p> CatchUp<'p> {
         let saw_a_hole = scan.passed_over.as_ref().is_some_and(|time| {
             part.source().at(time).next().is_none() && part.source().is_committed(time)
         });
-        if saw_a_hole || newer.iter().any(starts_over) || is_outrun(part, &scan).await? {
+        if saw_a_hole || newer.iter().any(starts_over) || is_outrun(data, part, &scan).await? {
             return Ok(None);
         }
         let (mut all, mut removals) = (Effects::default(), Vec::new());
@@ -170,7 +170,7 @@ impl<'p> CatchUp<'p> {
 }
 
 /// An instant that completed after the scan began may be archived already, unread.
-async fn is_outrun(part: &Part, scan: &Scan) -> Result<bool> {
+async fn is_outrun(data: &Part, part: &Part, scan: &Scan) -> Result<bool> {
     let (baseline, source) = (&scan.baseline, part.source());
     if baseline.last_commit.as_ref().is_some_and(|time| {
         !source
@@ -179,10 +179,9 @@ async fn is_outrun(part: &Part, scan: &Scan) -> Result<bool> {
     }) {
         return Ok(true);
     }
-    let vanished = baseline
-        .pending
-        .iter()
-        .filter(|time| source.at(time).next().is_none());
+    let is_still_pending = |time: &str| data.source().at(time).any(|it| !it.is_completed());
+    let vanished = (baseline.pending.iter())
+        .filter(|time| source.at(time).next().is_none() && !is_still_pending(time));
     let vanished: BTreeSet<&str> = vanished.map(String::as_str).collect();
     // Its V1 archive may not have appeared yet.
     if part.pair.source.layout().is_v1() && vanished.iter().any(|time| source.is_committed(time)) {

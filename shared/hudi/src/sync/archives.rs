@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lakemirror_engine::{Depth, Object, Result};
 
 use super::{Pair, differs};
-use crate::layout::{ARCHIVE_PREFIX, Key, Layout};
+use crate::layout::{Key, Layout};
 use crate::listing::{Digest, list_archives};
 use crate::timeline::Instant;
 
@@ -62,12 +62,7 @@ impl Archives {
 
     /// Hudi numbers archives in sequence, so asking for the next one replaces listing them all.
     async fn probe(pair: &Pair, last: u64, digest: Digest) -> Result<Self> {
-        let key = |number: u64| {
-            format!(
-                "{}{ARCHIVE_PREFIX}{number}_1-0-1",
-                pair.source.layout().history_folder()
-            )
-        };
+        let key = |number: u64| pair.source.layout().archive_key(number);
         let mut copies = Vec::new();
         let mut newest = last;
         while let Some(next) = newest.checked_add(1)

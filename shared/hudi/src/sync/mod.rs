@@ -8,15 +8,24 @@ mod changes;
 mod explain;
 mod lsm;
 mod observe;
+mod pair;
 mod seen;
 pub(crate) mod stages;
 
-pub(crate) use changes::{Changes, Verdict};
+pub(crate) use changes::{Changes, Verdict, lacks_content};
 pub(crate) use explain::HistorySearch;
-pub(crate) use observe::Pair;
+pub(crate) use observe::confirmation;
+pub(crate) use pair::{Mirror, Pair};
 pub(crate) use seen::Seen;
 
+use lakemirror_engine::reader::ReadAhead;
 use lakemirror_engine::{Depth, Object, Reader, Result};
+
+/// Both sides of one plan, for reads that are made early.
+pub(crate) struct Ahead {
+    pub source: ReadAhead,
+    pub mirror: ReadAhead,
+}
 
 /// Whether the mirror's copy has other bytes. Content is read only when times and sizes leave
 /// doubt, as the ETags of two stores say nothing about each other.

@@ -3,6 +3,7 @@
 use lakemirror_engine::{Depth, Fetched, Problem, Reader, Result};
 
 use super::Seen;
+use super::pair::{Mirror, Pair, Source};
 use crate::layout::{Layout, PROPERTIES};
 use crate::listing::{Listed, read_version_file};
 use crate::properties::{PROPERTIES_LIMIT, Properties, PropertiesFile, VERSION};
@@ -10,84 +11,34 @@ use crate::timeline::{InstantFile, Timeline};
 
 const ATTEMPTS: usize = 8;
 
-pub(crate) struct Pair {
-    pub source: Source,
-    pub mirror: Mirror,
-    pub depth: Depth,
-    pub seen: Seen,
-}
-
-pub(crate) struct Source {
-    pub reader: Reader,
-    pub file: PropertiesFile,
-    pub listed: Listed,
-    pub version_file: Option<Fetched>,
-    /// Completions were too new to be trusted, and are left for the next plan.
-    pub cut: Timeline,
-}
-
-pub(crate) struct Mirror {
-    pub reader: Reader,
-    pub file: Option<Fetched>,
-    /// `None` also if they are damaged.
-    pub properties: Option<Properties>,
-    /// In the source's layout, with any instants left in another.
-    pub listed: Listed,
-    pub version_file: Option<Fetched>,
-}
-
-impl Source {
-    pub fn properties(&self) -> &Properties {
-        &self.file.properties
-    }
-
-    pub fn layout(&self) -> &Layout {
-        &self.file.properties.layout
-    }
-
-    pub fn timeline(&self) -> &Timeline {
-        &self.listed.timeline
-    }
-
-    pub fn version(&self) -> u64 {
-        self.listed.live_version(self.version_file.as_ref())
-    }
-}
-
 impl Mirror {
-    pub fn timeline(&self) -> &Timeline {
-        &self.listed.timeline
-    }
-
-    pub fn version(&self) -> u64 {
-        self.listed.live_version(self.version_file.as_ref())
-    }
-
-    /// Engines take it for a table.
-    pub fn is_live(&self) -> bool {
-        self.properties.is_some()
-    }
-
-    async fn read(reader: &Reader, layout: &Layout, depth: Depth) -> Result<Self> {
-        let (file, mut listed, version_file) = futures::try_join!(
+    pub async fn read(reader: &Reader, layout: &Layout, depth: Depth) -> Result<Self> {
+        let counterpart = layout.counterpart();
+        // A switch of layout that broke off leaves instants that no properties point to.
+        let read_strays = async {
+            match depth >= Depth::Full {
+                true => Listed::read(reader, &counterpart).await.map(Some),
+                false => Ok(None),
+            }
+        };
+        let (file, mut listed, version_file, strays) = futures::try_join!(
             reader.read(PROPERTIES, PROPERTIES_LIMIT),
             Listed::read(reader, layout),
-            read_version_file(reader, layout)
+            read_version_file(reader, layout),
+            read_strays
         )?;
         let properties = file
             .as_ref()
             .and_then(|file| Properties::parse(&file.bytes).ok());
-        let former = match &properties {
+        let left = match &properties {
             Some(own) if own.layout.instants_folder() != layout.instants_folder() => {
-                Some(own.layout.clone())
+                Some(Listed::read(reader, &own.layout).await?)
             }
-            // A switch of layout that broke off leaves instants that no properties point to.
-            own => (depth >= Depth::Full || own.is_none()).then(|| layout.counterpart()),
+            None if strays.is_none() => Some(Listed::read(reader, &counterpart).await?),
+            _ => strays,
         };
-        if let Some(former) = former {
-            let left = Listed::read(reader, &former).await?.timeline;
-            left.files()
-                .for_each(|file| listed.timeline.add(file.clone()));
+        for file in left.iter().flat_map(|left| left.timeline.files()) {
+            listed.timeline.add(file.clone());
         }
         Ok(Self {
             reader: reader.clone(),
@@ -106,6 +57,19 @@ impl Pair {
         seen: Seen,
         depth: Depth,
     ) -> Result<Self> {
+        let observed = Self::observe_beside(source, mirror, seen, depth, |_, _| async {});
+        Ok(observed.await?.0)
+    }
+
+    /// `meanwhile` starts once the source's timeline is listed, and runs while the listing is
+    /// confirmed. It starts again with each new listing.
+    pub async fn observe_beside<F: Future>(
+        source: &Reader,
+        mirror: &Reader,
+        seen: Seen,
+        depth: Depth,
+        meanwhile: impl Fn(&Timeline, &Mirror) -> F,
+    ) -> Result<(Self, F::Output)> {
         let mut before = (seen.properties_etag.clone(), seen.manifest_version);
         let mut layout = match &seen.layout {
             Some(layout) => layout.clone(),
@@ -125,11 +89,11 @@ impl Pair {
             };
             let (listed, view) = futures::try_join!(Listed::read(source, &layout), read_mirror)?;
             let (listed, cut) = trusted(source, &layout, listed, view.timeline()).await?;
-            // After the listing, so that history covers whatever the listing no longer has.
-            let (file, version_file) = futures::try_join!(
-                whole_properties(source, mirror),
-                read_version_file(source, &layout)
-            )?;
+            let (confirmed, beside) = futures::join!(
+                confirmation(source, mirror, &layout),
+                meanwhile(&listed.timeline, &view)
+            );
+            let (file, version_file) = confirmed?;
             let observed = Source {
                 reader: source.clone(),
                 file,
@@ -152,7 +116,7 @@ impl Pair {
                 };
                 pair.check_properties()?;
                 pair.check_no_move_is_under_way().await?;
-                return Ok(pair);
+                return Ok((pair, beside));
             } else {
                 mirror_view = Some(view);
             }
@@ -162,32 +126,6 @@ impl Pair {
             source.location(),
             "its properties or history changed during every listing",
         ))
-    }
-
-    /// The mirror's properties point to another timeline folder than the source's.
-    pub fn switches_layout(&self) -> bool {
-        self.mirror
-            .properties
-            .as_ref()
-            .is_some_and(|own| own.layout != *self.source.layout())
-    }
-
-    /// The mirror shows no completed instant, so nothing tells whether its properties are those of
-    /// an earlier table at this path.
-    pub fn may_be_another_empty_table(&self) -> bool {
-        let own = self.mirror.file.as_ref();
-        self.mirror.timeline().completed().next().is_none()
-            && own.is_some_and(|own| own.bytes != self.source.file.fetched.bytes)
-    }
-
-    /// The source has the very file that the mirror copied. Re-creating a table writes another.
-    pub fn keeps_its_properties(&self) -> bool {
-        let original = &self.source.file.fetched;
-        let etag = self.seen.properties_etag.as_ref();
-        etag.is_none_or(|etag| *etag == original.object.etag)
-            && self.mirror.file.as_ref().is_some_and(|copy| {
-                copy.bytes == original.bytes && original.object.modified < copy.object.modified
-            })
     }
 
     /// A file cut after its name and type would parse, with a default version.
@@ -295,6 +233,18 @@ async fn trusted(
 fn completion(file: &InstantFile) -> (Option<&str>, Option<lakemirror_engine::Time>) {
     let (named, modified, _) = file.completion_order();
     (named, modified)
+}
+
+/// Read after the listing, so that history covers whatever the listing no longer has.
+pub(crate) async fn confirmation(
+    source: &Reader,
+    mirror: &Reader,
+    layout: &Layout,
+) -> Result<(PropertiesFile, Option<Fetched>)> {
+    futures::try_join!(
+        whole_properties(source, mirror),
+        read_version_file(source, layout)
+    )
 }
 
 async fn whole_properties(source: &Reader, mirror: &Reader) -> Result<PropertiesFile> {

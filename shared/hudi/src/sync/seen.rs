@@ -34,6 +34,18 @@ impl Seen {
         cursor.set("archives", self.archives);
     }
 
+    /// The key of the newest V1 archive file, if there is one.
+    pub fn last_archive(&self) -> Option<String> {
+        let (last, _) = self.archives.filter(|(last, _)| *last > 0)?;
+        Some(self.layout.as_ref()?.archive_key(last))
+    }
+
+    /// The key that the next V1 archive file will have.
+    pub fn next_archive(&self) -> Option<String> {
+        let (last, _) = self.archives?;
+        Some(self.layout.as_ref()?.archive_key(last.checked_add(1)?))
+    }
+
     /// One listing.
     pub async fn timeline_is_unchanged(&self, source: &Reader) -> Result<bool> {
         let Some(layout) = &self.layout else {

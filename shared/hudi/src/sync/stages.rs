@@ -1,5 +1,7 @@
 //! The orders of writes that both scopes share.
 
+use std::collections::BTreeSet;
+
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Object, Stage, Time, Write};
 
@@ -135,6 +137,24 @@ pub(crate) fn copy_pending<'f>(
         "inflight files",
         inflights.into_iter().map(|file| bring(&file.object)),
     );
+}
+
+/// For a mirror that no writer will use. An empty requested file is no plan, and only a rollback
+/// would miss it, so its inflight file need not wait.
+pub(crate) fn copy_pending_for_readers<'f>(
+    stages: &mut Vec<Stage>,
+    files: impl IntoIterator<Item = &'f InstantFile>,
+) {
+    let pending: Vec<&InstantFile> = files.into_iter().filter(|it| !it.is_completed()).collect();
+    let is_plan = |it: &&&InstantFile| it.name.state == State::Requested && it.object.size > 0;
+    let plans = pending.iter().filter(is_plan);
+    let planned: BTreeSet<&str> = plans.map(|it| it.name.requested.as_str()).collect();
+    let (second, first): (Vec<_>, Vec<_>) = pending.into_iter().partition(|it| {
+        it.name.state == State::Inflight && planned.contains(it.name.requested.as_str())
+    });
+    let copy = |file: &InstantFile| Write::copy(&file.object);
+    stages.together("pending files", first.into_iter().map(copy));
+    stages.together("inflight files", second.into_iter().map(copy));
 }
 
 /// The reverse of [`copy_pending`].

@@ -1,7 +1,9 @@
 //! The Hudi planner under the real engine, on in-memory buckets.
 
 mod cleans;
+mod costs;
 mod failover;
+mod glance;
 mod history;
 mod metadata_table;
 mod parsers;

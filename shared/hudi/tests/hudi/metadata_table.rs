@@ -11,18 +11,18 @@ use crate::writing::{P6, Writer, commit_json, f, p8, rollback_metadata, t};
 
 const INITIAL: &str = "00000000000000000";
 
-struct Indexed<'r> {
+pub struct Indexed<'r> {
     data: Writer<'r>,
     metadata: Writer<'r>,
     /// What follows a logical partition in its physical folders.
     buckets: &'static [&'static str],
 }
 
-const FLAT: &[&str] = &[""];
+pub const FLAT: &[&str] = &[""];
 const BUCKETED: &[&str] = &["/000000", "/000003"];
 
 impl<'r> Indexed<'r> {
-    fn create(rig: &'r Rig, data: &str, buckets: &'static [&'static str]) -> Self {
+    pub fn create(rig: &'r Rig, data: &str, buckets: &'static [&'static str]) -> Self {
         let metadata = Writer::create(
             rig,
             METADATA,
@@ -67,7 +67,7 @@ impl<'r> Indexed<'r> {
         self.buckets.iter().enumerate().map(log).collect()
     }
 
-    fn commit(&self, n: u32, indexes: &[&str]) {
+    pub fn commit(&self, n: u32, indexes: &[&str]) {
         let logs: Vec<String> = indexes
             .iter()
             .flat_map(|index| self.logs(index, &t(n), "0-1-1"))
@@ -108,7 +108,7 @@ async fn flat_and_bucketed_tables_follow_commits_compactions_cleans_and_rollback
         assert_order(
             &follow(&rig).await,
             &[
-                &table.data.key(2, "inflight"),
+                &table.data.key(2, "commit.requested"),
                 &f(2),
                 &logs[0],
                 ".deltacommit",

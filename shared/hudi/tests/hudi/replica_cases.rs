@@ -17,26 +17,10 @@ async fn replicated<'r>(rig: &'r Rig, properties: &str) -> Writer<'r> {
     table
 }
 
-fn groups(n: u32, count: usize) -> Vec<String> {
+pub fn groups(n: u32, count: usize) -> Vec<String> {
     (0..count)
         .map(|group| format!("p{}/g{n}x{group}-0_0-1-1_{}.parquet", group % 7, t(n)))
         .collect()
-}
-
-#[tokio::test]
-async fn a_commit_costs_the_same_requests_whatever_the_size_of_the_table() {
-    for size in [10, 3000] {
-        let rig = Rig::new(Scope::Table);
-        let table = Writer::create(&rig, "", &p8());
-        table.write(1, "commit", &groups(1, size));
-        rig.sync().await;
-        table.write(2, "commit", &groups(2, 10));
-        rig.requests();
-        rig.event().await;
-        // Seven to observe, the commit's read, seven markers, ten files and three instant files.
-        assert_eq!(rig.requests().len(), 28);
-        assert_eq!(rig.mirror(), rig.source());
-    }
 }
 
 #[tokio::test]

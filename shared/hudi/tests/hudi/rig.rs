@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,6 +17,8 @@ use tokio::sync::Notify;
 pub type Files = BTreeMap<String, Bytes>;
 type IsFatal = Box<dyn FnMut(&str) -> bool + Send>;
 type Check = Box<dyn FnMut(&Files) + Send>;
+
+const ROUND_TRIP: Duration = Duration::from_millis(1);
 
 /// Moves on a little with every look, so that no two writes share a time.
 struct TickingClock(AtomicI64);
@@ -35,6 +38,8 @@ pub struct Faults {
     /// Runs on the mirror's files after every write.
     pub check: Option<Check>,
     is_dead: bool,
+    /// Each request takes [`ROUND_TRIP`].
+    is_slow: bool,
     log: Vec<String>,
 }
 
@@ -144,16 +149,41 @@ impl Rig {
 
     /// `None` if the process died.
     pub async fn try_pass(&self, depth: Depth) -> Option<Report> {
+        self.try_hinted(depth, &[]).await
+    }
+
+    async fn try_hinted(&self, depth: Depth, hints: &[&str]) -> Option<Report> {
         let table = Table {
             path: String::new(),
             format: "hudi".to_owned(),
         };
-        let (request, budget) = (
-            Request::new(&self.subscription, &table, depth),
-            Budget::unlimited("test"),
-        );
-        self.unless_it_dies(self.engine.pass(&request, &budget))
+        let request = Request {
+            hints: hints.iter().map(|key| key.to_string()).collect(),
+            ..Request::new(&self.subscription, &table, depth)
+        };
+        self.unless_it_dies(self.engine.pass(&request, &Budget::unlimited("test")))
             .await
+    }
+
+    /// The pass that events for these keys start.
+    pub async fn events_for(&self, keys: &[&str]) -> Checkpoint {
+        self.try_hinted(Depth::Event, keys)
+            .await
+            .unwrap()
+            .checkpoint
+    }
+
+    /// The requests of a pass that ends in sync, and its round trips. Tokio's clock must be paused.
+    pub async fn cost(&self, depth: Depth, hints: &[&str]) -> (Vec<String>, u128) {
+        self.requests();
+        self.faults().is_slow = true;
+        let started = tokio::time::Instant::now();
+        in_sync(self.try_hinted(depth, hints).await.unwrap().checkpoint);
+        self.faults().is_slow = false;
+        (
+            self.requests(),
+            started.elapsed().as_millis() / ROUND_TRIP.as_millis(),
+        )
     }
 
     /// `None` if the process died; its leases go with it.
@@ -324,6 +354,9 @@ impl Bucket {
                 object,
                 "access denied",
             ));
+        }
+        if self.buckets.faults.lock().unwrap().is_slow {
+            tokio::time::sleep(ROUND_TRIP).await;
         }
         let result = request.await;
         let dies = {

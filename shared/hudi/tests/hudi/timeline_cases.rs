@@ -17,20 +17,6 @@ async fn synced(rig: &Rig) -> Writer<'_> {
 }
 
 #[tokio::test]
-async fn a_commit_costs_ten_store_requests_and_a_repeated_event_seven() {
-    let rig = Rig::new(Scope::Timeline);
-    let table = Writer::create(&rig, "", &p8());
-    table.commits(1..=200);
-    rig.sync().await;
-    table.commits([201]);
-    for requests in [10, 7] {
-        rig.requests();
-        rig.event().await;
-        assert_eq!(rig.requests().len(), requests);
-    }
-}
-
-#[tokio::test]
 async fn commits_are_published_in_the_order_of_their_completion() {
     let rig = Rig::new(Scope::Timeline);
     let table = Writer::create(&rig, "", &p8());

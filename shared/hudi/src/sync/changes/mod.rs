@@ -192,18 +192,17 @@ fn source_warnings(pair: &Pair) -> Vec<Problem> {
             "If no writer is updating it now, copy the backup over it",
         ));
     }
-    let needs_content = |file: &&InstantFile| {
-        let is_plan = matches!(
-            file.name.action,
-            Action::Clean | Action::Rollback | Action::Restore | Action::Compaction
-        );
-        file.is_completed() || (is_plan && file.name.state == State::Requested)
-    };
-    let empty = source
-        .timeline()
-        .files()
-        .filter(needs_content)
-        .filter(|file| file.object.size == 0);
+    let empty = source.timeline().files().filter(|it| lacks_content(it));
     warnings.extend(empty.map(|file| damaged(&source.reader, &file.object.key, "it is empty")));
     warnings
+}
+
+/// It is empty, and Hudi would need to read it.
+pub(crate) fn lacks_content(file: &InstantFile) -> bool {
+    let is_plan = matches!(
+        file.name.action,
+        Action::Clean | Action::Rollback | Action::Restore | Action::Compaction
+    );
+    file.object.size == 0
+        && (file.is_completed() || (is_plan && file.name.state == State::Requested))
 }

@@ -34,7 +34,7 @@ fn undone_instants_removed_after_new_ones_show() {
 #[test]
 fn layout_switched_before_its_files_are_there() {
     assert_edit_caught(&["upgrade"], "is lost without a cause", |plan| {
-        hoist(plan, "properties", "requested files");
+        hoist(plan, "properties", "pending files");
     });
 }
 
