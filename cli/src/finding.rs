@@ -9,8 +9,8 @@ use lakemirror_engine::state::TableRecord;
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::{
-    Checkpoint, Depth, Location, Marker, Problem, Reader, Request, Result, StateStore,
-    Subscription, Table,
+    Checkpoint, Depth, Location, Marker, Problem, Reader, Request, Result, Subscription, Table,
+    TableState,
 };
 
 use crate::app::App;
@@ -134,9 +134,27 @@ pub struct Survey {
     pub gone: Vec<Location>,
 }
 
+/// The tables that the last run left in sync. Their passes need not wait for a survey.
+pub fn last_in_sync(subscription: &Subscription, records: &[TableRecord]) -> Result<Vec<Table>> {
+    let filter = subscription.filter()?;
+    let table = |record: &TableRecord| {
+        let table = Table {
+            path: subscription.mirror.relative(&record.mirror)?.to_owned(),
+            format: record.checkpoint.format.clone()?,
+        };
+        let is_ready = record.state() == TableState::InSync
+            && covers(subscription, record)
+            && filter.accepts(&table.path)
+            && check_links(subscription, &table).is_ok();
+        is_ready.then_some(table)
+    };
+    Ok(records.iter().filter_map(table).collect())
+}
+
+/// `records` are all that the state holds.
 pub async fn survey(
     app: &App,
-    state: &dyn StateStore,
+    records: &[TableRecord],
     subscription: &Subscription,
 ) -> Result<Survey> {
     let Found {
@@ -152,9 +170,9 @@ pub async fn survey(
 
     let (id, mut seen_before) = (Some(subscription.id()), false);
     let mut recorded = BTreeSet::new();
-    for record in state.tables().await? {
+    for record in records {
         if let Some(path) = subscription.mirror.relative(&record.mirror)
-            && covers(subscription, &record)
+            && covers(subscription, record)
             && filter.accepts(path)
         {
             seen_before |= record.checkpoint.subscription == id;

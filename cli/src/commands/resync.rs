@@ -9,7 +9,7 @@ use super::pause::change_controls;
 use crate::app::{App, now};
 use crate::exit::{Exit, Result};
 use crate::flags::{Pace, QueueFlag};
-use crate::passes::{Runner, Summary};
+use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
 use crate::selection::{ExplicitSelection, Selected};
 use crate::state::DYNAMODB;
@@ -103,8 +103,9 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
         targets.push(target);
     }
-    Runner::new(app, engine, args.pace)?
-        .settle_all(targets, Progress::new(&app.output), &mut summary)
-        .await;
+    let runner = Runner::new(app, engine, args.pace)?;
+    let mut passes = Passes::new(&runner, Progress::new(&app.output));
+    passes.start(targets);
+    passes.finish(&mut summary).await;
     Ok(summary.finish(&app.output))
 }

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
-use lakemirror_engine::{Problem, Subscription};
+use lakemirror_engine::{Subscription, Table};
 
 use super::dry_run;
 use crate::app::App;
 use crate::exit::{Exit, Result};
 use crate::finding::{self, Survey, Target};
 use crate::flags::{Pace, Pair, Rules};
-use crate::passes::{Runner, Summary};
+use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
 
 const EXAMPLES: &str = "\
@@ -36,47 +36,64 @@ pub async fn run(args: Args, app: &App) -> Result {
     let subscription = Arc::new(args.rules.subscription(app, source, mirror)?);
     if args.dry_run {
         let engine = app.reading_engine().await?;
-        let survey = finding::survey(app, engine.state.as_ref(), &subscription).await?;
-        let (targets, problems) = targets(app, &subscription, survey)?;
+        let records = engine.state.tables().await?;
+        let mut survey = finding::survey(app, &records, &subscription).await?;
+        require_tables(app, &subscription, &mut survey)?;
+        let (targets, problems) = (targets(&subscription, survey.tables), survey.problems);
         return Ok(dry_run::run(app, &engine, &targets, &problems).await);
     }
     let (mut summary, progress) = (Summary::start(), Progress::new(&app.output));
     let runner = Runner::new(app, app.engine().await?, args.pace.suited_to(&subscription))?;
     let state = runner.engine.state.as_ref();
-    let survey = finding::survey(app, state, &subscription);
-    let Some(survey) = runner.stop.unless_stopped(survey).await.transpose()? else {
+    let Some(records) = runner
+        .stop
+        .unless_stopped(state.tables())
+        .await
+        .transpose()?
+    else {
         return Ok(Exit::Trouble);
     };
+    let mut passes = Passes::new(&runner, progress);
+    let known = finding::last_in_sync(&subscription, &records)?;
+    passes.start(targets(&subscription, known));
+    let survey = finding::survey(app, &records, &subscription);
+    let mut survey = match runner.stop.unless_stopped(survey).await {
+        Some(Ok(survey)) => survey,
+        ended => {
+            passes.finish(&mut summary).await;
+            ended.transpose()?;
+            return Ok(Exit::Trouble);
+        }
+    };
+    passes
+        .complete(targets(&subscription, survey.tables.clone()))
+        .await;
     for mirror in &survey.gone {
         state.forget(mirror).await?;
     }
-    let (targets, problems) = targets(app, &subscription, survey)?;
-    for problem in &problems {
+    require_tables(app, &subscription, &mut survey)?;
+    for problem in &survey.problems {
         summary.report_error(&app.output, problem);
     }
-    runner.settle_all(targets, progress, &mut summary).await;
+    passes.finish(&mut summary).await;
     Ok(summary.finish(&app.output))
 }
 
-/// The tables and the search's problems. Finding no table is an error.
-fn targets(
-    app: &App,
-    subscription: &Arc<Subscription>,
-    mut survey: Survey,
-) -> Result<(Vec<Target>, Vec<Problem>)> {
-    if survey.tables.is_empty() {
-        let last = survey.problems.pop();
-        survey.problems.iter().for_each(|it| app.output.error(it));
-        return Err(last
-            .unwrap_or_else(|| finding::nothing_found(subscription))
-            .into());
+fn require_tables(app: &App, subscription: &Subscription, survey: &mut Survey) -> Result<()> {
+    if !survey.tables.is_empty() {
+        return Ok(());
     }
+    let last = survey.problems.pop();
+    survey.problems.iter().for_each(|it| app.output.error(it));
+    Err(last
+        .unwrap_or_else(|| finding::nothing_found(subscription))
+        .into())
+}
+
+fn targets(subscription: &Arc<Subscription>, tables: Vec<Table>) -> Vec<Target> {
     let target = |table| Target {
         subscription: subscription.clone(),
         table,
     };
-    Ok((
-        survey.tables.into_iter().map(target).collect(),
-        survey.problems,
-    ))
+    tables.into_iter().map(target).collect()
 }

@@ -70,9 +70,9 @@ pub async fn run(args: Args, app: &App) -> Result {
         let problem = Problem::invalid(app.state_location()?, "it holds no subscription", remedy);
         return Err(Failure::usage(problem));
     }
-    let mut starts = Vec::new();
+    let (records, mut starts) = (state.tables().await?, Vec::new());
     for subscription in subscriptions {
-        let survey = finding::survey(app, state, &subscription);
+        let survey = finding::survey(app, &records, &subscription);
         match watcher
             .runner
             .stop

@@ -1,5 +1,6 @@
 //! Running passes until tables settle.
 
+mod many;
 mod results;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,15 +10,14 @@ use std::time::{Duration, Instant};
 use lakemirror_engine::state::Lease;
 use lakemirror_engine::{Budget, Depth, Engine, Outcome, Problem, Report, Scope, Totals};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 
 use crate::app::{App, now};
 use crate::exit::Result;
 use crate::finding::{PARALLEL_TABLES, Target};
 use crate::flags::Pace;
-use crate::progress::Progress;
 use crate::state::DYNAMODB;
 use crate::stop::Stop;
+pub use many::Passes;
 pub use results::{Summary, TableResult};
 
 /// How long a pass under an expiring lease may start writes. It bounds the wait after a kill.
@@ -50,33 +50,6 @@ impl Runner {
             full_passes: slots(),
             event_passes: slots(),
         })
-    }
-
-    /// Settles all tables at once, printing each as it ends.
-    pub async fn settle_all(
-        &self,
-        targets: Vec<Target>,
-        progress: Progress,
-        summary: &mut Summary,
-    ) {
-        let (progress, total) = (Arc::new(progress), targets.len());
-        let mut running = JoinSet::new();
-        for target in targets {
-            let mut runner = self.clone();
-            runner.engine = runner.engine.with_observer(progress.clone());
-            running.spawn(async move { runner.settle(&target, Depth::Full).await });
-        }
-        progress.tables(0, total);
-        while let Some(joined) = running.join_next().await {
-            let result = joined.unwrap_or_else(|it| std::panic::resume_unwind(it.into_panic()));
-            if self.app.output.json || result.is_news() {
-                result.print(&self.app.output, "");
-            }
-            result.print_problems(&self.app.output);
-            summary.add(&result);
-            progress.tables(total - running.len(), total);
-        }
-        progress.finish();
     }
 
     /// Runs passes until the table settles or fails, a signal comes, or it has waited too long.
