@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::time::{Duration, Instant};
 
-use clap::Args;
 use lakemirror_engine::failover::Leased;
 use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::{Budget, Location, Marker, Problem, Table};
@@ -12,28 +11,11 @@ use lakemirror_engine::{Budget, Location, Marker, Problem, Table};
 use crate::app::App;
 use crate::exit::{Failure, Result};
 use crate::finding;
+use crate::flags::Globs;
 use crate::passes::owner;
 use crate::stop::Stop;
 
 const LEASE_POLL: Duration = Duration::from_millis(250);
-
-/// Which of the tables under a location are meant.
-#[derive(Args)]
-pub struct Globs {
-    /// Only tables whose path under the location matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    include: Vec<String>,
-
-    /// Leave out tables whose path under the location matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
-}
-
-impl Globs {
-    pub fn filter(&self) -> Result<Filter> {
-        Filter::new(&self.include, &self.exclude).map_err(Failure::usage)
-    }
-}
 
 /// The tables at or under a mirror's root, found without source or state. Folders that cannot be
 /// searched are printed, and make the second value false.
@@ -56,17 +38,8 @@ pub async fn mirrored_tables(
     Ok((found.tables, found.problems.is_empty()))
 }
 
-pub fn no_tables(root: &Location) -> Failure {
-    let remedy = "Give a mirrored table's folder or prefix, or one above tables, and check --include and --exclude";
-    Problem::invalid(root, "no mirrored table was found there", remedy).into()
-}
-
-/// Its path under `root`, or the root's own last name.
-pub fn table_name(root: &Location, table: &Table) -> String {
-    match table.path.as_str() {
-        "" => root.to_string().rsplit('/').take(1).collect(),
-        path => path.to_owned(),
-    }
+pub fn no_tables(root: &Location, globs: &Globs) -> Failure {
+    finding::nothing_found(root, "mirrored table", globs.are_given()).into()
 }
 
 /// Anything but a yes is a no, the end of the input too.

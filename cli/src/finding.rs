@@ -19,6 +19,8 @@ use crate::locations::without_links;
 /// Reads in flight when many tables are looked at.
 pub const PARALLEL_TABLES: usize = 32;
 
+pub const ANY_TABLE: &str = "Hudi or Paimon table";
+
 /// One table, with the rules for mirroring it.
 #[derive(Clone)]
 pub struct Target {
@@ -43,12 +45,8 @@ impl Target {
         Ok(app.reader(&self.subscription.source)?.at(&self.table.path))
     }
 
-    /// Its path under the source, or the source's own last name.
     pub fn name(&self) -> String {
-        match self.table.path.as_str() {
-            "" => self.source().to_string().rsplit('/').take(1).collect(),
-            path => path.to_owned(),
-        }
+        table_name(&self.subscription.source, &self.table)
     }
 
     /// Whether the source is as the pass that left `checkpoint` saw it. It takes few requests.
@@ -227,16 +225,26 @@ pub async fn read_markers(
     reads.buffered(PARALLEL_TABLES).collect().await
 }
 
-pub fn nothing_found(subscription: &Subscription) -> Problem {
-    let (cause, remedy) = match subscription.include.len() + subscription.exclude.len() {
-        0 => (
-            "no Hudi or Paimon table was found there",
+/// `what` is the kind of table that was looked for.
+pub fn nothing_found(root: &Location, what: &str, has_globs: bool) -> Problem {
+    match has_globs {
+        false => Problem::invalid(
+            root,
+            format!("no {what} was found there"),
             "Give a table's own folder or prefix, or one above tables",
         ),
-        _ => (
-            "no Hudi or Paimon table there passes --include and --exclude",
-            "Write the globs for a table's path under the source, such as `sales/*`",
+        true => Problem::invalid(
+            root,
+            format!("no {what} there passes --include and --exclude"),
+            "Write the globs for a table's path under this location, such as `sales/*`",
         ),
-    };
-    Problem::invalid(&subscription.source, cause, remedy)
+    }
+}
+
+/// Its path under `root`, or the root's own last name.
+pub fn table_name(root: &Location, table: &Table) -> String {
+    match table.path.as_str() {
+        "" => root.to_string().rsplit('/').take(1).collect(),
+        path => path.to_owned(),
+    }
 }

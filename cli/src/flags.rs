@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, Command};
 use lakemirror_aws::SqsQueue;
+use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::{Scope, Settings, Subscription};
 
 use crate::app::App;
@@ -20,6 +21,28 @@ pub struct Pair {
     pub mirror: String,
 }
 
+/// Which of the tables under a location are meant.
+#[derive(Args)]
+pub struct Globs {
+    /// Only tables whose path under the location matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+
+    /// Leave out tables whose path under the location matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl Globs {
+    pub fn filter(&self) -> Result<Filter> {
+        Filter::new(&self.include, &self.exclude).map_err(Failure::usage)
+    }
+
+    pub fn are_given(&self) -> bool {
+        !(self.include.is_empty() && self.exclude.is_empty())
+    }
+}
+
 /// Which tables are mirrored, and how.
 #[derive(Args)]
 pub struct Rules {
@@ -27,13 +50,8 @@ pub struct Rules {
     #[arg(long, default_value = "timeline", value_parser = scope())]
     pub scope: Scope,
 
-    /// Only tables whose path under SOURCE matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    pub include: Vec<String>,
-
-    /// Leave out tables whose path under SOURCE matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    pub exclude: Vec<String>,
+    #[command(flatten)]
+    pub globs: Globs,
 
     /// Take over a destination that already holds files, reusing those that match
     #[arg(long)]
@@ -50,10 +68,16 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn flags() -> ArgGroup {
+        let all = Self::augment_args(Command::new(""));
+        let ids = all.get_arguments().map(|flag| flag.get_id());
+        ArgGroup::new("rules").args(ids).multiple(true)
+    }
+
     pub fn subscription(&self, app: &App, source: &str, mirror: &str) -> Result<Subscription> {
         let subscription = Subscription {
-            include: self.include.clone(),
-            exclude: self.exclude.clone(),
+            include: self.globs.include.clone(),
+            exclude: self.globs.exclude.clone(),
             adopt: self.adopt,
             follow_recreated: self.follow_recreated,
             settings: Settings {

@@ -30,10 +30,10 @@ use state::StateLocation;
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror sync ./lake ./audit                       mirror the timelines under a folder
-  lakemirror sync s3://lake s3://dr --scope table      make a replica that engines can read
-  lakemirror watch s3://lake/sales ./audit             keep mirroring until stopped
-  lakemirror status --state dynamodb://TABLE           see how a deployed stack's tables stand
+  lakemirror sync ./lake ./audit                        # mirror the timelines under a folder
+  lakemirror sync s3://lake s3://standby --scope table  # make a replica that engines can read
+  lakemirror watch s3://lake/sales ./audit              # keep mirroring until stopped
+  lakemirror status --state dynamodb://TABLE            # see how a deployed stack's tables stand
 
 A location is a folder or s3://bucket/prefix. AWS settings come the SDK's usual way, including
 AWS_PROFILE and AWS_ENDPOINT_URL.

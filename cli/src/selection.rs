@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use futures::{StreamExt, stream};
 use lakemirror_engine::state::TableRecord;
 use lakemirror_engine::subscription::Filter;
@@ -25,15 +25,12 @@ pub struct Selection {
 
 /// For commands that change tables: all of them must be asked for.
 #[derive(Args)]
+#[command(group(ArgGroup::new("which").args(["location", "all"]).required(true)))]
 pub struct ExplicitSelection {
     #[command(flatten)]
     pub selection: Selection,
     /// Every table that the state knows
-    #[arg(
-        long,
-        conflicts_with = "location",
-        required_unless_present = "location"
-    )]
+    #[arg(long)]
     all: bool,
 }
 
@@ -81,6 +78,12 @@ impl Selection {
                 return Err(Problem::invalid(format!("`{text}`"), cause, remedy).into());
             }
             records = named;
+        }
+        if records.is_empty() {
+            app.output.note(format_args!(
+                "{} knows no table. For a deployed stack, pass --state dynamodb://TABLE.",
+                app.state_location()?
+            ));
         }
         let subscriptions: Vec<_> = subscriptions.into_iter().map(Arc::new).collect();
         let select = |record| Selected::new(record, &subscriptions);

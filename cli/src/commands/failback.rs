@@ -7,16 +7,18 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::exit::{Exit, Result};
-use crate::failover::{Globs, confirm, mirrored_tables, no_tables, table_name, when_free};
+use crate::failover::{confirm, mirrored_tables, no_tables, when_free};
+use crate::finding::table_name;
 use crate::finding::{PARALLEL_TABLES, Target};
+use crate::flags::Globs;
 use crate::flags::Pace;
 use crate::human;
 use crate::passes::{Runner, Summary};
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror failback s3://dr/lake --dry-run           list the commits stranded in the old source
-  lakemirror failback s3://dr/lake/orders --state dynamodb://TABLE
+  lakemirror failback s3://standby/lake --dry-run  # list the commits stranded in the old source
+  lakemirror failback s3://standby/lake/orders --state dynamodb://TABLE
 
 This is the one command that WRITES TO A FORMER SOURCE; stop its writers first. Stranded commits and
 their files are set aside under .lakemirror/ there. Afterwards it is an ordinary mirror, for `sync`
@@ -26,7 +28,8 @@ or `subscribe`; `promote` it to move the writers back.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A promoted table, or any folder or prefix above some; each knows its old source
+    /// A promoted table, or any folder or prefix above such tables; each knows its old source
+    #[arg(value_name = "MIRROR")]
     promoted: String,
     /// List the stranded commits, and write nothing
     #[arg(long)]
@@ -44,7 +47,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     let root = app.location(&args.promoted)?;
     let (tables, is_searched) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
     if tables.is_empty() {
-        return Err(no_tables(&root));
+        return Err(no_tables(&root, &args.globs));
     }
     let (engine, mut summary) = (&app.reading_engine().await?, Summary::start());
     let previews = stream::iter(&tables).map(async |table| {

@@ -56,8 +56,8 @@ commands! {
     Verify => verify,
     Promote => promote,
     Failback => failback,
-    Splits => splits,
     Timeline => timeline,
     Report => report,
+    Splits => splits,
     Completions => completions,
 }

@@ -10,8 +10,10 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::exit::{Exit, Result};
-use crate::failover::{Globs, confirm, mirrored_tables, no_tables, table_name, when_free};
+use crate::failover::{confirm, mirrored_tables, no_tables, when_free};
 use crate::finding::PARALLEL_TABLES;
+use crate::finding::table_name;
+use crate::flags::Globs;
 use crate::flags::Pace;
 use crate::human;
 use crate::stop::Stop;
@@ -23,8 +25,8 @@ const KEYS_SHOWN: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror promote s3://dr/lake --dry-run            a drill: replication keeps running
-  lakemirror promote s3://dr/lake --state dynamodb://TABLE
+  lakemirror promote s3://standby/lake --dry-run  # a drill: replication keeps running
+  lakemirror promote s3://standby/lake --state dynamodb://TABLE
   lakemirror promote ./replica/orders --without-metadata-table --yes
 
 It needs only the mirror, and can be repeated. No pass changes a promoted table again; `lakemirror
@@ -61,7 +63,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     let root = app.location(&args.mirror)?;
     let (tables, mut all_is_well) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
     if tables.is_empty() {
-        return Err(no_tables(&root));
+        return Err(no_tables(&root, &args.globs));
     }
     let engine = &engine(app, &root, args.dry_run)
         .await

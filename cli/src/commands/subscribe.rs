@@ -8,7 +8,7 @@ use crate::state::{DYNAMODB, StateLocation};
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror subscribe s3://lake/sales s3://dr/sales --scope table --state dynamodb://TABLE
+  lakemirror subscribe s3://lake/sales s3://standby/sales --scope table --state dynamodb://TABLE
   lakemirror subscribe ./lake ./audit && lakemirror watch
 
 This stores the subscription. It grants no permission and routes no event: infra/subscription.yaml
@@ -23,10 +23,17 @@ pub struct Args {
     #[command(flatten)]
     rules: Rules,
     /// The IAM role that the function assumes for this source and mirror [default: as before]
-    #[arg(long, value_name = "ARN")]
+    #[arg(long, value_name = "ARN", value_parser = role_arn)]
     role: Option<String>,
     #[command(flatten)]
     queue: QueueFlag,
+}
+
+fn role_arn(text: &str) -> std::result::Result<String, &'static str> {
+    match text.starts_with("arn:") && text.contains(":role/") {
+        true => Ok(text.to_owned()),
+        false => Err("give a role's ARN, such as arn:aws:iam::111111111111:role/mirror"),
+    }
 }
 
 pub async fn run(args: Args, app: &App) -> Result {

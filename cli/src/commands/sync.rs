@@ -5,7 +5,7 @@ use lakemirror_engine::{Subscription, Table};
 use super::dry_run;
 use crate::app::App;
 use crate::exit::{Exit, Result};
-use crate::finding::{self, Survey, Target};
+use crate::finding::{self, ANY_TABLE, Survey, Target};
 use crate::flags::{Pace, Pair, Rules};
 use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
@@ -13,8 +13,8 @@ use crate::progress::Progress;
 const EXAMPLES: &str = "\
 Examples:
   lakemirror sync ./lake ./audit
-  lakemirror sync s3://lake s3://dr/lake --scope table --include 'sales/*' --exclude '**/tmp_*'
-  lakemirror sync s3://lake s3://dr/lake --scope table --dry-run";
+  lakemirror sync s3://lake s3://standby/lake --scope table --include 'sales/*' --exclude '**/tmp_*'
+  lakemirror sync s3://lake s3://standby/lake --scope table --dry-run";
 
 /// Bring the mirror of every table under SOURCE up to date, once
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub async fn run(args: Args, app: &App) -> Result {
         let engine = app.reading_engine().await?;
         let records = engine.state.tables().await?;
         let mut survey = finding::survey(app, &records, &subscription).await?;
-        require_tables(app, &subscription, &mut survey)?;
+        require_tables(app, &args, &subscription, &mut survey)?;
         let (targets, problems) = (targets(&subscription, survey.tables), survey.problems);
         return Ok(dry_run::run(app, &engine, &targets, &problems).await);
     }
@@ -71,7 +71,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     for mirror in &survey.gone {
         state.forget(mirror).await?;
     }
-    require_tables(app, &subscription, &mut survey)?;
+    require_tables(app, &args, &subscription, &mut survey)?;
     for problem in &survey.problems {
         summary.report_error(&app.output, problem);
     }
@@ -79,14 +79,25 @@ pub async fn run(args: Args, app: &App) -> Result {
     Ok(summary.finish(&app.output))
 }
 
-fn require_tables(app: &App, subscription: &Subscription, survey: &mut Survey) -> Result<()> {
+fn require_tables(
+    app: &App,
+    args: &Args,
+    subscription: &Subscription,
+    survey: &mut Survey,
+) -> Result<()> {
     if !survey.tables.is_empty() {
         return Ok(());
     }
     let last = survey.problems.pop();
     survey.problems.iter().for_each(|it| app.output.error(it));
     Err(last
-        .unwrap_or_else(|| finding::nothing_found(subscription))
+        .unwrap_or_else(|| {
+            finding::nothing_found(
+                &subscription.source,
+                ANY_TABLE,
+                args.rules.globs.are_given(),
+            )
+        })
         .into())
 }
 

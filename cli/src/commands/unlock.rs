@@ -8,7 +8,7 @@ use crate::state::DYNAMODB;
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror unlock s3://dr/sales/orders --state dynamodb://TABLE
+  lakemirror unlock s3://standby/sales/orders --state dynamodb://TABLE
 
 Only a run in scope `table` with DynamoDB state leaves a lease that never ends. Make sure that the
 run is gone: two writers can break a replica.";

@@ -9,8 +9,8 @@ use crate::finding::covers;
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror unsubscribe s3://lake/sales s3://dr/sales --state dynamodb://TABLE
-  lakemirror unsubscribe ./lake ./audit      also makes `status` forget the tables of a `sync`";
+  lakemirror unsubscribe s3://lake/sales s3://standby/sales --state dynamodb://TABLE
+  lakemirror unsubscribe ./lake ./audit  # also makes `status` forget the tables of a `sync`";
 
 /// Remove a subscription and its tables' checkpoints; the mirror's files stay
 #[derive(clap::Args)]
@@ -48,7 +48,10 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
     }
     let [subscription] = named.as_slice() else {
-        let count = crate::human::count(named.len(), "subscription");
+        let count = match named.len() {
+            0 => "no subscription".to_owned(),
+            several => format!("{several} subscriptions"),
+        };
         let cause = format!("it names {count} in {}", app.state_location()?);
         let remedy = "Give a SOURCE and MIRROR that `lakemirror subscriptions` lists";
         return Err(Problem::invalid(format!("`{}`", args.location), cause, remedy).into());

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use futures::{StreamExt, stream};
@@ -9,7 +9,9 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
-use crate::failover::{Globs, mirrored_tables, no_tables, table_name};
+use crate::failover::{mirrored_tables, no_tables};
+use crate::finding::table_name;
+use crate::flags::Globs;
 use crate::{finding, flags, human};
 
 /// Each holds a range of its listing in memory.
@@ -17,9 +19,9 @@ const TABLES_AT_ONCE: usize = 4;
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror verify s3://lake s3://dr/lake             compare names and sizes
-  lakemirror verify ./lake ./replica --deep            compare content too
-  lakemirror verify s3://dr/lake                       check the mirror against itself
+  lakemirror verify s3://lake s3://standby/lake  # compare names and sizes
+  lakemirror verify ./lake ./replica --deep      # compare content too
+  lakemirror verify s3://standby/lake            # check the mirror against itself
 
 Exits 1 on damage, in the mirror or in the source. Lag is no damage. `lakemirror resync` repairs
 the mirror.";
@@ -70,6 +72,13 @@ impl Counts {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Checked {
+    scope: Scope,
+    /// `sync` has made a mirror in that scope, so there is one for `resync` to repair.
+    is_mirrored: bool,
+}
+
 struct Run<'a> {
     app: &'a App,
     args: &'a Args,
@@ -108,15 +117,21 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
     }
     if tables.is_empty() {
-        return Err(no_tables(&run.mirror));
+        return Err(no_tables(&run.mirror, &args.globs));
     }
 
     let mut results: BTreeMap<&str, usize> = BTreeMap::new();
     let mut verified = stream::iter(tables.values())
         .map(|it| run.table(it))
         .buffer_unordered(TABLES_AT_ONCE);
-    while let Some(result) = verified.next().await {
+    let mut repairs = BTreeSet::new();
+    while let Some((result, checked)) = verified.next().await {
         *results.entry(result).or_default() += 1;
+        repairs.extend(
+            checked
+                .filter(|_| result == "damaged")
+                .map(|it| run.repair(it)),
+        );
     }
     let words: Vec<String> = results
         .iter()
@@ -130,13 +145,7 @@ pub async fn run(args: Args, app: &App) -> Result {
             words.join(", ")
         ),
     );
-    if results.contains_key("damaged") {
-        let command = if args.deep { "resync --deep" } else { "resync" };
-        let resync = app.command_line(command, &[&run.mirror]);
-        app.output.note(format_args!(
-            "To repair the mirror from its source: {resync}"
-        ));
-    }
+    repairs.iter().for_each(|repair| app.output.note(repair));
     if results.contains_key("source_damaged") {
         app.output.note("Repair the source first, from the mirror if that has the files: a resync accepts the source as it is.");
     }
@@ -159,8 +168,20 @@ impl Run<'_> {
         }
     }
 
+    fn repair(&self, Checked { scope, is_mirrored }: Checked) -> String {
+        let command = match self.source.as_ref().filter(|_| !is_mirrored) {
+            Some(source) => {
+                let sync = format!("sync --scope {scope}");
+                self.app.command_line(&sync, &[source, &self.mirror])
+            }
+            None if self.args.deep => self.app.command_line("resync --deep", &[&self.mirror]),
+            None => self.app.command_line("resync", &[&self.mirror]),
+        };
+        format!("To repair the mirror from its source: {command}")
+    }
+
     /// Prints the table's findings and its result, and returns that.
-    async fn table(&self, table: &Table) -> &'static str {
+    async fn table(&self, table: &Table) -> (&'static str, Option<Checked>) {
         let (output, name) = (&self.app.output, table_name(&self.mirror, table));
         let counts = Mutex::new(Counts::default());
         let print = |finding: Finding| {
@@ -188,35 +209,35 @@ impl Run<'_> {
             "table": name,
             "source": self.source.as_ref().map(|it| it.join(&table.path)),
             "mirror": self.mirror.join(&table.path),
-            "scope": checked.as_ref().ok(),
+            "scope": checked.as_ref().ok().map(|it| it.scope),
             "result": result,
             "findings": counts,
             "problem": checked.as_ref().err(),
         });
         let scope = checked
             .as_ref()
-            .map(|scope| format!("  (scope {scope})"))
+            .map(|it| format!("  (scope {})", it.scope))
             .unwrap_or_default();
         output.result(json, format_args!("{result:<13} {name}{scope}"));
-        if let Err(problem) = checked {
+        if let Err(problem) = &checked {
             output.error(format_args!("table {name}: {problem}"));
         }
-        result
+        (result, checked.ok())
     }
 
     async fn check(
         &self,
         table: &Table,
         findings: &(dyn Fn(Finding) + Send + Sync),
-    ) -> lakemirror_engine::Result<Scope> {
+    ) -> lakemirror_engine::Result<Checked> {
         let app = self.app;
         let mirror = app.mirror_reader(&self.mirror)?.at(&table.path);
         let source = self.source.as_ref().map(|it| app.reader(it)).transpose()?;
         let source = source.map(|root| root.at(&table.path));
-        let made_in = match Marker::read(&mirror).await {
+        let (made_in, has_bad_marker) = match Marker::read(&mirror).await {
             // It is reported as a finding.
-            Err(problem) if problem.kind == ProblemKind::Invalid => None,
-            stored => stored?.map(|stored| stored.marker.scope),
+            Err(problem) if problem.kind == ProblemKind::Invalid => (None, true),
+            stored => (stored?.map(|stored| stored.marker.scope), false),
         };
         let fallback = if source.is_some() {
             Scope::Timeline
@@ -231,6 +252,11 @@ impl Run<'_> {
             findings,
         };
         verification::verify(app.formats.named(&table.format)?.as_ref(), check).await?;
-        Ok(check.scope)
+        Ok(Checked {
+            scope: check.scope,
+            is_mirrored: has_bad_marker
+                || made_in == Some(Scope::Table)
+                || made_in == Some(check.scope),
+        })
     }
 }

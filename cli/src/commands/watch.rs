@@ -16,8 +16,8 @@ use crate::passes::{Runner, TableResult};
 const EXAMPLES: &str = "\
 Examples:
   lakemirror watch ./lake ./audit
-  AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://dr --scope table --every 5s
-  lakemirror watch          follow the subscriptions that the state holds";
+  AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --scope table --every 5s
+  lakemirror watch  # follow the subscriptions that the state holds";
 
 /// An idle table gets a full pass after this many checks, which also repairs its mirror.
 const CHECKS_PER_FULL_PASS: u32 = 300;
@@ -28,7 +28,7 @@ const SEARCH_REST: u32 = 10;
 
 /// As sync, until stopped: follow commits and pick up new tables
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_group("Rules", |rules| rules.requires("source")))]
+#[command(after_help = EXAMPLES, group(Rules::flags().requires("source")))]
 pub struct Args {
     /// A table, or any folder or prefix above tables
     #[arg(requires = "mirror")]

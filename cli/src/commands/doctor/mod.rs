@@ -22,8 +22,8 @@ use finding::{Finding, Verdict};
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror doctor s3://lake/sales s3://dr/sales --scope table
-  lakemirror doctor --state dynamodb://TABLE --queue-url URL     every subscription of a stack
+  lakemirror doctor s3://lake/sales s3://standby/sales --scope table
+  lakemirror doctor --state dynamodb://TABLE --queue-url URL  # every subscription of a stack
 
 A subscription with a role is tried as that role, if its stack's OperatorArn lets you assume it.
 The one object written is MIRROR/.lakemirror/doctor, and it is deleted again.";

@@ -47,7 +47,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     let (made, mut all_read) = (now(), lake.problems.is_empty());
     let mut footnotes = BTreeSet::from([TIME_ZONE.to_owned()]);
     let unreadable = |name: String, problem: &Problem| {
-        output.error(format_args!("{name}: {problem}"));
+        output.error(format_args!("table {name}: {problem}"));
         TableReport {
             name,
             description: "not readable".to_owned(),

@@ -15,9 +15,9 @@ use crate::human::count;
 const EXAMPLES: &str = "\
 Examples:
   lakemirror splits show split.bin
-  lakemirror splits retarget split.bin moved.bin --from s3://lake/wh --to s3://dr/wh
+  lakemirror splits retarget split.bin moved.bin --from s3://lake/wh --to s3://standby/wh
   lakemirror splits convert split.bin old.bin --version 8
-  lakemirror splits plan s3://dr/wh/sales.db/orders --out ./splits
+  lakemirror splits plan s3://standby/wh/sales.db/orders --out ./splits
 
 A split is a local file: a bare body, a SPLIT_V1 envelope or a Java object stream.";
 
@@ -33,6 +33,7 @@ pub struct Args {
 enum Action {
     /// Print a split as JSON
     Show {
+        /// A file that holds one split
         file: PathBuf,
     },
     Retarget(Retarget),
@@ -82,9 +83,10 @@ struct Plan {
 
 #[derive(clap::Args)]
 struct InOut {
+    /// A file that holds one split
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// May be the same file as IN
+    /// The file to write, which may be IN
     #[arg(value_name = "OUT")]
     output: PathBuf,
 }

@@ -44,10 +44,6 @@ pub async fn run(args: Args, app: &App) -> Result {
         futures::join!(args.selection.tables(app, state), Swept::load_all(state));
     let (tables, sweeps) = (tables?, &sweeps?);
     if tables.is_empty() {
-        app.output.note(format_args!(
-            "{} knows no table. For a deployed stack, pass --state dynamodb://TABLE.",
-            app.state_location()?
-        ));
         return Ok(Exit::Success);
     }
     let prober = &Prober::new(app, &engine);

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt, stream};
 use lakemirror_engine::history::{History, Query, State};
-use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::{Location, Problem, Reader, Table};
 
 use super::dates::{self, Span};
 use super::runs::Runs;
 use crate::app::{App, now};
 use crate::exit::{Failure, Result};
-use crate::finding;
+use crate::finding::{self, ANY_TABLE};
+use crate::flags::Globs;
 
 /// Each of them holds its whole history in memory.
 const PARALLEL_TABLES: usize = 8;
@@ -20,7 +20,7 @@ pub const TIME_ZONE: &str = "Times are as the writer's clock showed them, and ar
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A table or any folder or prefix above tables, in a source or a mirror
+    /// A table, or any folder or prefix above tables, in a source or a mirror
     location: String,
 
     /// From the start of this month, day or moment: 2026-03, "1 March 2026", yesterday, 7d
@@ -31,13 +31,8 @@ pub struct Selection {
     #[arg(long, value_name = "DATE", value_parser = date)]
     until: Option<Span>,
 
-    /// Only tables whose path under LOCATION matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    include: Vec<String>,
-
-    /// Leave out tables whose path under LOCATION matches; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
+    #[command(flatten)]
+    globs: Globs,
 }
 
 fn date(text: &str) -> std::result::Result<Span, String> {
@@ -68,17 +63,11 @@ impl Selection {
             return Err(Failure::usage(problem));
         }
         let location = app.location(&self.location)?;
-        let filter = Filter::new(&self.include, &self.exclude).map_err(Failure::usage)?;
+        let filter = self.globs.filter()?;
         let root = app.reader(&location)?;
         let mut found = finding::search(app, &root, &filter, &BTreeMap::new()).await;
         if found.tables.is_empty() {
-            let nothing = || {
-                Problem::invalid(
-                    &location,
-                    "no Hudi or Paimon table was found there",
-                    "Give a table's own folder or prefix, or one above tables, and check any --include and --exclude",
-                )
-            };
+            let nothing = || finding::nothing_found(&location, ANY_TABLE, self.globs.are_given());
             return Err(found.problems.pop().unwrap_or_else(nothing).into());
         }
         Ok(Lake {
@@ -100,10 +89,7 @@ impl Lake {
     /// still pending from before.
     pub fn histories<'a>(&'a self, app: &'a App) -> impl Stream<Item = TableHistory> + 'a {
         let reads = stream::iter(&self.tables).map(move |table| async move {
-            let name = match table.path.as_str() {
-                "" => self.location.to_string().rsplit('/').take(1).collect(),
-                path => path.to_owned(),
-            };
+            let name = finding::table_name(&self.location, table);
             let read = self.read(app, table).await;
             TableHistory { name, read }
         });

@@ -58,7 +58,7 @@ pub async fn run(args: Args, app: &App) -> Result {
         let (mut history, runs) = match read {
             Ok(read) => read,
             Err(problem) => {
-                output.error(format_args!("{name}: {problem}"));
+                output.error(format_args!("table {name}: {problem}"));
                 all_read = false;
                 continue;
             }
@@ -80,11 +80,11 @@ pub async fn run(args: Args, app: &App) -> Result {
             output.columns(&text::HEADER, text::rows(&history.instants, &runs, filters));
         }
         for problem in history.damage.iter().take(WARNINGS_PER_TABLE) {
-            output.warning(format_args!("{name}: {problem}"));
+            output.warning(format_args!("table {name}: {problem}"));
         }
         if let more @ 1.. = history.damage.len().saturating_sub(WARNINGS_PER_TABLE) {
             output.warning(format_args!(
-                "{name}: and {}.",
+                "table {name}: and {}.",
                 human::count(more, "more damaged file")
             ));
         }

@@ -55,6 +55,10 @@ impl Root {
                 ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
                     StoreErrorKind::Denied
                 }
+                ErrorKind::NotADirectory => {
+                    let detail = "a file lies where a folder above it must be";
+                    return self.error(StoreErrorKind::MissingRoot, action, key, detail);
+                }
                 ErrorKind::Interrupted
                 | ErrorKind::TimedOut
                 | ErrorKind::StaleNetworkFileHandle => StoreErrorKind::Transient,
