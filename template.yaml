@@ -240,6 +240,7 @@ Resources:
               - wildcard: "*/.commits_.archive.*"
               - suffix: .hoodie/hoodie.properties
               - suffix: .hoodie/hoodie.properties.backup
+              - suffix: .hoodie/.index_defs/index.json
               # For timelines in a folder of another name, and instant times of other shapes.
               - suffix: /_version_
               - suffix: .requested

@@ -52,6 +52,7 @@ Resources:
               - wildcard: "*/.commits_.archive.*"
               - suffix: .hoodie/hoodie.properties
               - suffix: .hoodie/hoodie.properties.backup
+              - suffix: .hoodie/.index_defs/index.json
               - suffix: /_version_
               - suffix: .requested
               - suffix: .inflight
