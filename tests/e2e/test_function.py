@@ -83,6 +83,20 @@ def test_what_is_no_commit_of_a_subscribed_table_costs_no_lease(function, source
     assert [request.operation for request in function.proxy.take()] == ["Query"]
 
 
+def test_an_unreadable_subscription_fails_only_what_no_other_takes(
+    aws, function, source_bucket, mirror_bucket
+):
+    other = aws.bucket("other")
+    broken = function.subscribe(other.url(), aws.bucket("mirror").url(), scope="everything")
+    ours, theirs = SmallTable(source_bucket, "t"), SmallTable(other, "t")
+    batch = events.sqs(ours.event, theirs.event, {"lakemirror": "sweep"})
+    answer = function.invoke(batch)
+    assert answer.failed == [it["messageId"] for it in batch["Records"][1:]]
+    assert broken in answer.logs("a subscription cannot be read")[0]["problem"]
+    ours.assert_mirrored(mirror_bucket)
+    assert len(function.take(function.backfill)) == 1, "the readable one is still swept"
+
+
 def test_deleting_a_pending_commit_or_clean_starts_no_pass(function, source_bucket):
     SmallTable(source_bucket, "t")
 
@@ -290,9 +304,9 @@ def test_requests_for_a_commit_and_for_a_repeated_event(function, source_bucket)
         rounds = own[-1].round_trip - own[0].round_trip + 1
         return Counter(request.operation for request in own), rounds
 
-    reads = {"UpdateItem": 2, "LIST": 2, "GET": 5}
-    assert requests(table.commit())[0] == reads | {"COPY": 3}
-    assert requests(table.event)[0] == reads
+    lease = {"UpdateItem": 2}
+    assert requests(table.commit())[0] == lease | {"LIST": 2, "GET": 5, "COPY": 3}
+    assert requests(table.event)[0] == lease | {"LIST": 1, "GET": 1, "HEAD": 2}
     # A busy machine can make parallel requests look serial, never the reverse.
     function.proxy.delay = 0.25
-    eventually(lambda: requests(table.commit())[1] <= 7, timeout=60)
+    eventually(lambda: requests(table.commit())[1] <= 6, timeout=60)

@@ -107,6 +107,12 @@ async fn run(
             return failures.add(contents.iter().map(|(place, _)| *place), problem);
         }
     };
+    if let Some(problem) = &subscriptions.unreadable {
+        tracing::error!(%problem, "a subscription cannot be read");
+        for (place, _) in contents.iter().filter(|(_, it)| !subscriptions.own(it)) {
+            failures.add([*place], problem.clone());
+        }
+    }
     let invocation = &Invocation {
         function,
         subscriptions: &subscriptions,

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use lakemirror_engine::subscription::Filter;
-use lakemirror_engine::{Engine, Formats, Location, Result, Subscription, Table, Time, Work};
+use lakemirror_engine::{
+    Engine, Formats, Location, Problem, Result, Subscription, Table, Time, Work,
+};
 
 use crate::event::Content;
 
@@ -15,6 +17,8 @@ pub const CACHE_LIFETIME: Duration = Duration::from_secs(5);
 pub struct Subscriptions {
     /// By id. One with a bad glob accepts every table, whose pass then reports the glob.
     all: BTreeMap<String, (Subscription, Option<Filter>)>,
+    /// Why an item cannot be read. What no other subscription takes may be that one's.
+    pub unreadable: Option<Problem>,
     formats: Formats,
 }
 
@@ -28,10 +32,11 @@ pub struct Route<'s> {
 }
 
 impl Subscriptions {
-    pub fn new(all: Vec<Subscription>, formats: Formats) -> Self {
+    pub fn new(all: Vec<Result<Subscription>>, formats: Formats) -> Self {
         let entry = |it: Subscription| (it.id(), (it.clone(), it.filter().ok()));
         Self {
-            all: all.into_iter().map(entry).collect(),
+            unreadable: all.iter().find_map(|it| it.as_ref().err().cloned()),
+            all: all.into_iter().flatten().map(entry).collect(),
             formats,
         }
     }
@@ -72,6 +77,20 @@ impl Subscriptions {
             })
         };
         self.all.iter().filter_map(route).collect()
+    }
+
+    /// Whether `content` lies in the source or mirror of one of these, or names one.
+    pub fn own(&self, content: &Content) -> bool {
+        let lies_in_one = |object: &Location| {
+            let mut roots = self.iter().flat_map(|it| [&it.source, &it.mirror]);
+            roots.any(|root| root.relative(object).is_some())
+        };
+        match content {
+            Content::Created(readings) | Content::Deleted(readings) => {
+                readings.iter().any(lies_in_one)
+            }
+            Content::Work(work) => work.subscription().is_some_and(|id| self.get(id).is_some()),
+        }
     }
 
     /// Whether acting on these subscriptions drops nothing that newer ones might want.
@@ -122,7 +141,7 @@ impl Cache {
         {
             return Ok(cached);
         }
-        let all = Subscription::load_all(engine.state.as_ref()).await?;
+        let all = Subscription::load_each(engine.state.as_ref()).await?;
         let fresh = Arc::new(Subscriptions::new(all, engine.formats.clone()));
         *slot() = Some((now, fresh.clone()));
         Ok(fresh)
@@ -152,7 +171,10 @@ mod tests {
             // Subscribing refuses this one, but anything can be put into the state table.
             subscription("s3://a/audit", "s3://c/again", Scope::Timeline),
         ];
-        let subscriptions = Subscriptions::new(all, crate::function::formats());
+        let subscriptions = Subscriptions::new(
+            all.into_iter().map(Ok).collect(),
+            crate::function::formats(),
+        );
         let routes = subscriptions.routes(&Location::parse(object).unwrap());
         let mirror = |it: &Route| it.subscription.mirror.join(&it.table.path).to_string();
         let mut mirrors: Vec<String> = routes.iter().map(mirror).collect();

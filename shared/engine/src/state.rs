@@ -151,11 +151,19 @@ pub trait StateStore: Send + Sync {
     async fn documents(&self, collection: &str) -> Result<Vec<(String, String)>>;
 }
 
-/// Reads and decodes a collection.
+/// Reads and decodes a collection. One unreadable document fails it.
 pub async fn load_all<T: DeserializeOwned>(
     state: &dyn StateStore,
     collection: &str,
 ) -> Result<Vec<T>> {
+    load_each(state, collection).await?.into_iter().collect()
+}
+
+/// Reads a collection, and decodes each document by itself.
+pub async fn load_each<T: DeserializeOwned>(
+    state: &dyn StateStore,
+    collection: &str,
+) -> Result<Vec<Result<T>>> {
     let decode = |(id, json): (String, String)| {
         serde_json::from_str(&json).map_err(|error| {
             Problem::invalid(
@@ -165,10 +173,6 @@ pub async fn load_all<T: DeserializeOwned>(
             )
         })
     };
-    state
-        .documents(collection)
-        .await?
-        .into_iter()
-        .map(decode)
-        .collect()
+    let documents = state.documents(collection).await?;
+    Ok(documents.into_iter().map(decode).collect())
 }

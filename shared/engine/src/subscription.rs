@@ -7,7 +7,7 @@ use crate::format::{Scope, Settings};
 use crate::location::Location;
 use crate::problem::{Problem, Result};
 use crate::reserved::short_digest;
-use crate::state::{StateStore, load_all};
+use crate::state::{StateStore, load_all, load_each};
 
 const COLLECTION: &str = "subscription";
 
@@ -85,6 +85,10 @@ impl Subscription {
 
     pub async fn load_all(state: &dyn StateStore) -> Result<Vec<Self>> {
         load_all(state, COLLECTION).await
+    }
+
+    pub async fn load_each(state: &dyn StateStore) -> Result<Vec<Result<Self>>> {
+        load_each(state, COLLECTION).await
     }
 
     /// Stores it, in place of one with the same source and mirror.
