@@ -36,9 +36,10 @@ def instant_files(done: Done) -> dict[str, bytes]:
     """The requested, inflight and completed file, in that order."""
     requested, completed = done.times
     inflight = "inflight" if done.action == "commit" else f"{done.action}.inflight"
+    plan = histories.like_real("clean.requested") if done.action == "clean" else b""
     return {
-        f"{TIMELINE}/{requested}.{done.action}.requested": b"",
-        f"{TIMELINE}/{requested}.{inflight}": b"",
+        f"{TIMELINE}/{requested}.{done.action}.requested": plan,
+        f"{TIMELINE}/{requested}.{inflight}": plan,
         f"{TIMELINE}/{requested}_{completed}.{done.action}": done.metadata,
     }
 
