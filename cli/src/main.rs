@@ -28,6 +28,10 @@ use exit::Failure;
 use output::Output;
 use state::StateLocation;
 
+/// With the system's allocator, reading a long history takes much longer.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXAMPLES: &str = "\
 Examples:
   lakemirror sync ./lake ./audit                        # mirror the timelines under a folder
@@ -80,4 +84,18 @@ async fn main() -> ExitCode {
 #[test]
 fn the_flags_are_consistent() {
     <Cli as clap::CommandFactory>::command().debug_assert();
+}
+
+#[test]
+fn every_argument_has_help_in_one_style() {
+    let mut commands = vec![<Cli as clap::CommandFactory>::command()];
+    while let Some(command) = commands.pop() {
+        let helps = command.get_arguments().map(|it| it.get_help());
+        for help in helps.chain([command.get_about()]) {
+            let help = help.map(ToString::to_string).unwrap_or_default();
+            let starts_well = help.starts_with(|first: char| !first.is_lowercase());
+            assert!(starts_well && !help.ends_with('.'), "{command}: `{help}`");
+        }
+        commands.extend(command.get_subcommands().cloned());
+    }
 }

@@ -5,15 +5,17 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 
-use comfy_table::{Table, presets};
 use indicatif::{MultiProgress, ProgressBar};
 use lakemirror_engine::Problem;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
+use unicode_width::UnicodeWidthStr;
 
 use crate::exit::Result;
 
 const DEFAULT_LOGS: &str = "lakemirror=warn";
+/// A write for each line would cost more than making it.
+pub const LINES_PER_WRITE: usize = 256;
 
 #[derive(Clone)]
 pub struct Output {
@@ -62,15 +64,27 @@ impl Output {
 
     /// Aligned columns, without borders.
     pub fn columns(&self, header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(header);
-        for row in rows {
-            table.add_row(row.iter().map(printable));
+        let header = Vec::from_iter(header.iter().map(|name| (*name).to_owned()));
+        let mut widths = vec![0; header.len()];
+        let mut rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
+        for (cell, column) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(0..)) {
+            if !is_plain(cell) {
+                *cell = printable(&cell);
+            }
+            widths[column] = widths[column].max(columns_of(cell));
         }
-        for column in table.column_iter_mut() {
-            column.set_padding((0, 2));
+        for rows in rows.chunks(LINES_PER_WRITE) {
+            let mut lines = String::new();
+            for row in rows {
+                for (cell, width) in row.iter().zip(&widths) {
+                    lines.push_str(cell);
+                    lines.extend(std::iter::repeat_n(' ', width - columns_of(cell) + 2));
+                }
+                lines.truncate(lines.trim_end_matches(' ').len());
+                lines.push('\n');
+            }
+            self.raw(lines);
         }
-        self.raw(table.trim_fmt() + "\n");
     }
 
     /// Writes to stdout as it is. Once the reader has gone, the command carries on in silence.
@@ -168,4 +182,16 @@ fn control_characters_are_shown_and_not_obeyed() {
         printable("東京 é\x1b[2J\n\u{9b}\u{202e}"),
         r"東京 é\u{1b}[2J\n\u{9b}\u{202e}"
     );
+}
+
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+}
+
+/// Its width on a terminal.
+fn columns_of(printable: &str) -> usize {
+    match printable.is_ascii() {
+        true => printable.len(),
+        false => printable.width(),
+    }
 }

@@ -13,6 +13,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The shell that will read it
     shell: Shell,
 }
 

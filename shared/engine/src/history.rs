@@ -245,7 +245,9 @@ pub fn parse_digits(digits: &str) -> Option<Time> {
     if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    let number = |range: std::ops::Range<usize>| digits.get(range)?.parse::<u32>().ok();
+    let append = |number: u32, digit: &u8| number * 10 + u32::from(digit - b'0');
+    let number =
+        |range: std::ops::Range<usize>| Some(digits.as_bytes().get(range)?.iter().fold(0, append));
     let year = number(0..4)?.try_into().ok()?;
     let day = chrono::NaiveDate::from_ymd_opt(year, number(4..6)?, number(6..8)?)?;
     let (hour, minute, second) = (number(8..10)?, number(10..12)?, number(12..14)?);

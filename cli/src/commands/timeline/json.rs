@@ -1,15 +1,10 @@
 //! One instant as a line of `--json`. What is not known is null.
 
-use std::collections::BTreeMap;
-
-use lakemirror_engine::history::{Effect, Instant, Kind, Origin, State};
-use serde::Serialize;
+use lakemirror_engine::history::{Instant, Kind, Origin, PartitionChange, State};
+use serde::{Serialize, Serializer};
 
 use super::runs::{RunId, Runs, batch};
-use crate::output::Output;
-
-/// A write for each line would cost more than reading the history does.
-const LINES_PER_WRITE: usize = 256;
+use crate::output::{LINES_PER_WRITE, Output};
 
 pub fn print(output: &Output, table: &str, instants: &[Instant], runs: &Runs) {
     for instants in instants.chunks(LINES_PER_WRITE) {
@@ -28,8 +23,8 @@ struct Line<'a> {
     operation: Option<&'a str>,
     kind: Kind,
     duration_ms: Option<i64>,
-    partitions: Option<Vec<&'a str>>,
-    effects: Option<BTreeMap<&'a str, Effect>>,
+    partitions: Option<Names<'a>>,
+    effects: Option<Effects<'a>>,
     files: Option<u64>,
     files_removed: Option<u64>,
     bytes: Option<u64>,
@@ -50,6 +45,22 @@ struct Line<'a> {
     kept: Option<Kept>,
 }
 
+struct Names<'a>(&'a [PartitionChange]);
+
+impl Serialize for Names<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|it| &it.name))
+    }
+}
+
+struct Effects<'a>(&'a [PartitionChange]);
+
+impl Serialize for Effects<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|it| (&it.name, it.effect)))
+    }
+}
+
 #[derive(Serialize)]
 struct Run<'a> {
     batch: u64,
@@ -67,7 +78,7 @@ struct Kept {
 impl<'a> Line<'a> {
     fn new(table: &'a str, instant: &'a Instant, runs: &Runs) -> Self {
         let changes = instant.changes.as_ref();
-        let partitions = changes.map(|it| it.partitions.iter());
+        let partitions = changes.map(|it| it.partitions.as_slice());
         let done = changes.filter(|_| instant.state == State::Completed);
         let kept = |kept, generation| Some(Kept { kept, generation });
         Self {
@@ -80,10 +91,8 @@ impl<'a> Line<'a> {
             operation: instant.operation.as_deref(),
             kind: instant.kind,
             duration_ms: instant.duration.map(|it| it.num_milliseconds()),
-            partitions: partitions
-                .clone()
-                .map(|all| all.map(|it| it.name.as_str()).collect()),
-            effects: partitions.map(|all| all.map(|it| (it.name.as_str(), it.effect)).collect()),
+            partitions: partitions.map(Names),
+            effects: partitions.map(Effects),
             files: done.map(|it| it.written.count),
             files_removed: done.map(|it| it.files_removed),
             bytes: done.map(|it| it.written.bytes),

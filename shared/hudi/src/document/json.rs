@@ -64,9 +64,7 @@ impl<'de> Visitor<'de> for &mut Trail<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         while let Some(key) = entries.next_key::<String>()? {
-            self.enter(&key).map_err(Error::custom)?;
-            entries.next_value_seed(&mut *self)?;
-            self.leave();
+            entries.next_value_seed(&mut self.under(&key).map_err(Error::custom)?)?;
         }
         self.emit(Leaf::End);
         Ok(())

@@ -37,9 +37,9 @@ pub fn walk(mut input: impl BufRead, visit: &mut Visit<'_>) -> Result<(), Malfor
     }
 }
 
-/// The path so far. Its strings are reused, as a large commit has millions of leaves.
+/// The path so far. It borrows its segments, as a large commit has millions of leaves.
 struct Trail<'t, 'v> {
-    segments: [String; DEEPEST],
+    segments: [&'t str; DEEPEST],
     depth: usize,
     visit: &'t mut Visit<'v>,
 }
@@ -47,15 +47,15 @@ struct Trail<'t, 'v> {
 impl<'t, 'v> Trail<'t, 'v> {
     fn new(visit: &'t mut Visit<'v>) -> Self {
         Self {
-            segments: Default::default(),
+            segments: [""; DEEPEST],
             depth: 0,
             visit,
         }
     }
 
-    fn enter(&mut self, segment: &str) -> Result<(), Malformed> {
+    fn enter(&mut self, segment: &'t str) -> Result<(), Malformed> {
         let slot = self.segments.get_mut(self.depth);
-        segment.clone_into(slot.ok_or_else(|| Malformed::new("it is nested too deeply"))?);
+        *slot.ok_or_else(|| Malformed::new("it is nested too deeply"))? = segment;
         self.depth += 1;
         Ok(())
     }
@@ -64,11 +64,18 @@ impl<'t, 'v> Trail<'t, 'v> {
         self.depth -= 1;
     }
 
+    /// A trail that has entered a key from the input, which does not live as long as this one.
+    fn under<'k>(&'k mut self, key: &'k str) -> Result<Trail<'k, 'v>, Malformed> {
+        let mut inner = Trail {
+            segments: self.segments,
+            depth: self.depth,
+            visit: &mut *self.visit,
+        };
+        inner.enter(key)?;
+        Ok(inner)
+    }
+
     fn emit(&mut self, leaf: Leaf<'_>) {
-        let mut path = [""; DEEPEST];
-        for (slot, segment) in path.iter_mut().zip(&self.segments[..self.depth]) {
-            *slot = segment;
-        }
-        (self.visit)(&path[..self.depth], leaf);
+        (self.visit)(&self.segments[..self.depth], leaf);
     }
 }

@@ -68,7 +68,8 @@ fn header(block: &mut impl BufRead, wanted: u32) -> Result<Option<Vec<u8>>, Malf
 
 fn walk_block(block: &mut impl BufRead, visit: &mut Visit<'_>) -> Result<(), Malformed> {
     let schema = header(block, SCHEMA_HEADER)?;
-    let schema = Schema::parse(&schema.ok_or_else(|| Malformed::new("a block has no schema"))?)?;
+    let schema =
+        Schema::remembered(&schema.ok_or_else(|| Malformed::new("a block has no schema"))?)?;
     let (_content_length, _content_version) = (array::<8>(block)?, int(block)?);
     for _ in 0..int(block)? {
         let length = int(block)?;

@@ -1,20 +1,29 @@
 //! Instants from any number of files, each kept once.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-
 use lakemirror_engine::Problem;
 use lakemirror_engine::history::{Instant, Kind, Origin, State, parse_digits};
 
-use crate::timeline::{Action, InstantId};
+use crate::timeline::Action;
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// Boxed, as a tree moves its values.
-    instants: BTreeMap<InstantId, Box<Instant>>,
+    /// In the order of their reading, until they are sorted. Boxed, as sorting moves them.
+    records: Vec<Record>,
     pub damage: Vec<Problem>,
     /// Keys that were listed or named, and then not there.
     pub gone: Vec<String>,
+}
+
+struct Record {
+    /// As completed.
+    action: Action,
+    instant: Box<Instant>,
+}
+
+impl Record {
+    fn id(&self) -> (&str, &Action) {
+        (&self.instant.requested, &self.action)
+    }
 }
 
 /// What an instant's name alone says.
@@ -47,34 +56,52 @@ pub(super) fn kind(action: &Action) -> Kind {
 
 impl Ledger {
     pub fn add(&mut self, instant: Instant) {
-        let id = InstantId {
-            time: instant.requested.clone(),
-            action: Action::parse(&instant.action).completes_as(),
-        };
-        self.insert(id, Box::new(instant));
+        let action = Action::parse(&instant.action).completes_as();
+        match self.records.last_mut() {
+            // A V1 archive has a record for each state.
+            Some(last) if last.id() == (&instant.requested, &action) => {
+                merge(&mut last.instant, instant)
+            }
+            _ => self.records.push(Record {
+                action,
+                instant: Box::new(instant),
+            }),
+        }
     }
 
     /// Of two records in one state, the one already here counts.
     pub fn absorb(&mut self, mut later: Self) {
-        for (id, instant) in later.instants {
-            self.insert(id, instant);
-        }
+        self.records.append(&mut later.records);
         self.damage.append(&mut later.damage);
         self.gone.append(&mut later.gone);
     }
 
-    fn insert(&mut self, id: InstantId, instant: Box<Instant>) {
-        match self.instants.entry(id) {
-            Entry::Vacant(slot) => drop(slot.insert(instant)),
-            Entry::Occupied(mut slot) => merge(slot.get_mut(), *instant),
-        }
+    /// Leaves one record for each instant, oldest first.
+    fn sort(&mut self) {
+        self.records.sort_by(|a, b| a.id().cmp(&b.id()));
+        self.records.dedup_by(|later, known| {
+            let is_same = later.id() == known.id();
+            if is_same {
+                merge(&mut known.instant, std::mem::take(&mut later.instant));
+            }
+            is_same
+        });
     }
 
     /// Leaves out earlier bytes of instants that `live` still has, such as a rewritten inflight
     /// file. One that completed at another time was undone and done again, and stays.
-    pub fn forget_copies_of(&mut self, live: &Self) {
-        self.instants.retain(|id, kept| {
-            live.instants.get(id).is_none_or(|live| {
+    pub fn forget_copies_of(&mut self, live: &mut Self) {
+        self.sort();
+        live.sort();
+        self.records.retain(|record| {
+            let place = live
+                .records
+                .binary_search_by(|it| it.id().cmp(&record.id()));
+            let (kept, live) = (
+                &record.instant,
+                place.ok().map(|it| &live.records[it].instant),
+            );
+            live.is_none_or(|live| {
                 kept.state == State::Completed
                     && (live.state != State::Completed
                         || kept.completed.is_some() && kept.completed != live.completed)
@@ -82,17 +109,20 @@ impl Ledger {
         });
     }
 
-    pub fn into_instants(self, origin: Origin) -> impl Iterator<Item = Instant> {
-        self.instants.into_values().map(move |mut instant| {
-            let finished = instant.completed.as_deref().and_then(parse_digits);
-            let span = finished
-                .zip(instant.started)
-                .map(|(end, start)| end - start);
-            let span = span.filter(|span| *span >= chrono::TimeDelta::zero());
-            instant.duration = span.or(instant.duration);
-            instant.origin = origin;
-            *instant
-        })
+    pub fn into_instants(mut self, origin: Origin) -> impl Iterator<Item = Instant> {
+        self.sort();
+        self.records
+            .into_iter()
+            .map(move |Record { mut instant, .. }| {
+                let finished = instant.completed.as_deref().and_then(parse_digits);
+                let span = finished
+                    .zip(instant.started)
+                    .map(|(end, start)| end - start);
+                let span = span.filter(|span| *span >= chrono::TimeDelta::zero());
+                instant.duration = span.or(instant.duration);
+                instant.origin = origin;
+                *instant
+            })
     }
 }
 

@@ -53,7 +53,7 @@ pub(crate) async fn read(table: &Reader, query: &Query) -> Result<History> {
         for (origin, files) in list_kept(table).await? {
             let mut kept = read_kept(table, files, &layouts, &mtimes, query).await?;
             if matches!(origin, Origin::SetAside(_)) {
-                kept.forget_copies_of(&ledger);
+                kept.forget_copies_of(&mut ledger);
             }
             damage.append(&mut kept.damage);
             instants.extend(kept.into_instants(origin));
