@@ -31,13 +31,35 @@ impl<'a> Records<'a> {
         folders.extend(with_consumers.then_some("consumer/"));
         let mut records = Self::list_folders(reader, &folders).await?;
         // Afterwards, so that no listed snapshot is newer than the listed schemas.
-        let schemas = Self::list_folders(reader, &["schema/"]).await?;
-        records.objects.extend(schemas.objects);
-        records.torn |= schemas.torn;
+        records.absorb(Self::list_folders(reader, &["schema/"]).await?);
         records
             .objects
             .retain(|name, _| with_consumers || !matches!(name.item, Item::Consumer(_)));
         Ok(records)
+    }
+
+    /// Schemas and snapshots in one request, if its page reaches past them both. What lies between
+    /// them, such as a partition `shard=1`, may fill it.
+    pub async fn list_schemas_and_snapshots(reader: &'a Reader) -> Result<Self> {
+        let page = reader.page(&ListRequest::recursive("s")).await?;
+        let last = page.objects.last().map_or("", |object| object.key.as_str());
+        // `0` follows `/`.
+        let is_covered = |folder: &&str| page.next.is_none() || *last >= *folder.replace('/', "0");
+        let (covered, rest): (Vec<&str>, Vec<&str>) =
+            ["schema/", "snapshot/"].into_iter().partition(is_covered);
+        let mut records = Self::list_folders(reader, &rest).await?;
+        let listed = (page.objects.into_iter())
+            .filter(|it| covered.iter().any(|folder| it.key.starts_with(folder)));
+        records
+            .objects
+            .extend(listed.filter_map(|object| Some((Name::parse(&object.key)?, object))));
+        records.torn |= !page.snapshot;
+        Ok(records)
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.objects.extend(other.objects);
+        self.torn |= other.torn;
     }
 
     pub async fn list_folders(reader: &'a Reader, folders: &[&str]) -> Result<Self> {

@@ -69,8 +69,11 @@ fn is_watched(name: &Name) -> bool {
 }
 
 async fn watched_digest(source: &Reader) -> Result<String> {
-    let mut records =
-        Records::list_folders(source, &["snapshot/", "schema/", "tag/", BRANCHES]).await?;
+    let (mut records, others) = futures::try_join!(
+        Records::list_schemas_and_snapshots(source),
+        Records::list_folders(source, &["tag/", BRANCHES])
+    )?;
+    records.absorb(others);
     records.forget_partial_branches();
     Ok(records.digest(is_watched))
 }

@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use lakemirror_engine::memory::MemoryStorage;
 use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
-use lakemirror_engine::{Depth, Location, Object, ReadStore, Result, Scope, Storage, Store};
+use lakemirror_engine::{
+    Depth, Format, Location, Object, ReadStore, Reader, Result, Scope, Storage, Store,
+};
+use lakemirror_paimon::Paimon;
 
 use crate::lake::{Lake, recording};
 
@@ -140,4 +143,27 @@ async fn events_put_off_an_expiry_until_it_is_worth_reading_every_root() {
     lake.set_source(recording.files_after(usize::MAX));
     lake.pass(Depth::Event).await;
     lake.assert_converged("after a larger expiry");
+}
+
+#[tokio::test]
+async fn an_idle_table_costs_three_listings_unless_a_partition_fills_the_first() {
+    for (partition, listings) in [("dt=1", 3), ("state=1", 3), ("shard=1", 4), ("sale=1", 5)] {
+        let recording = recording("append");
+        let mut lake = Lake::synced(&recording, 2, Scope::Timeline).await;
+        let cursor = lake.pass(Depth::Event).await.cursor;
+        for number in 0..1000 {
+            let key = format!("{partition}/bucket-0/data-{number}.parquet");
+            lake.storage.insert(&lake.subscription.source, &key, "PAR1");
+        }
+        let counting = Counting::install(&mut lake);
+        let source = Reader::new(Arc::new(counting.clone()));
+        let is_unchanged = || Paimon.is_unchanged(&source, Scope::Timeline, &cursor);
+        assert!(is_unchanged().await.unwrap(), "{partition}");
+        assert_eq!(counting.take().len(), listings, "{partition}");
+        for key in ["schema/schema-99", "snapshot/snapshot-99"] {
+            lake.storage.insert(&lake.subscription.source, key, "{}");
+            assert!(!is_unchanged().await.unwrap(), "{partition}: {key}");
+            lake.storage.remove(&lake.subscription.source, key);
+        }
+    }
 }
