@@ -83,6 +83,19 @@ def test_what_is_no_commit_of_a_subscribed_table_costs_no_lease(function, source
     assert [request.operation for request in function.proxy.take()] == ["Query"]
 
 
+def test_a_metadata_tables_event_does_not_make_the_subscriptions_stale(function, source_bucket):
+    table = SmallTable(source_bucket, "t")
+    key = table.last_key.replace(".hoodie/", ".hoodie/metadata/.hoodie/")
+
+    def is_free():
+        """Once in five seconds they are read again anyway."""
+        function.proxy.take()
+        function.handle(events.event_bridge(source_bucket.name, key))
+        return function.proxy.take() == []
+
+    eventually(is_free, timeout=20)
+
+
 def test_an_unreadable_subscription_fails_only_what_no_other_takes(
     aws, function, source_bucket, mirror_bucket
 ):

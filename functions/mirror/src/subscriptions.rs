@@ -56,7 +56,17 @@ impl Subscriptions {
         accepted.then_some(subscription)
     }
 
+    /// The tables whose mirrors an event for `object` can change.
     pub fn routes(&self, object: &Location) -> Vec<Route<'_>> {
+        let mut routes = self.tables_of(object);
+        routes.retain(|route| {
+            let format = self.formats.named(&route.table.format);
+            format.is_ok_and(|format| format.concerns(&route.key, route.subscription.scope))
+        });
+        routes
+    }
+
+    fn tables_of(&self, object: &Location) -> Vec<Route<'_>> {
         // What a mirror holds looks just like a table, and must never be mirrored in turn.
         let mirrored = self.iter().any(|it| it.mirror.relative(object).is_some());
         let Some((name, location)) = self.formats.table_of(object).filter(|_| !mirrored) else {
@@ -68,10 +78,10 @@ impl Subscriptions {
                 path: subscription.source.relative(&location)?.to_owned(),
                 format: name.to_owned(),
             };
-            let format = self.formats.named(name).ok()?;
-            let wanted = format.concerns(key, subscription.scope) && !is_hidden(&table.path);
             Some(Route {
-                subscription: self.taking(id, &table).filter(|_| wanted)?,
+                subscription: self
+                    .taking(id, &table)
+                    .filter(|_| !is_hidden(&table.path))?,
                 table,
                 key: key.to_owned(),
             })
@@ -97,7 +107,8 @@ impl Subscriptions {
     fn suffice_for(&self, content: &Content) -> bool {
         match content {
             Content::Created(readings) | Content::Deleted(readings) => {
-                readings.iter().any(|it| !self.routes(it).is_empty())
+                // A key that the scope ignores comes with a commit, whose event is not dropped.
+                readings.iter().any(|it| !self.tables_of(it).is_empty())
                     || (readings.iter()).all(|it| self.formats.table_of(it).is_none())
             }
             Content::Work(Work::Table {
