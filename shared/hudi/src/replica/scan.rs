@@ -20,7 +20,7 @@ use crate::data_file::{DataFile, is_data_path, is_partition_marker};
 use crate::layout::{META, METADATA_TABLE};
 use crate::listing::Digest;
 use crate::sync::differs;
-use crate::timeline::InstantFile;
+use crate::timeline::{Instant, InstantFile};
 
 const SCAN_VERSION: u32 = 1;
 /// One invocation copies this much well within its deadline; more is shared out.
@@ -76,7 +76,9 @@ impl Baseline {
             last_commit: source.last_commit().map(|it| it.id.time.clone()),
             // A deltacommit takes the time of its commit, and may begin long after that.
             pending: (source.iter().chain(data.source().iter()))
-                .filter(|it| !it.is_completed())
+                .filter(|it| {
+                    !it.is_completed() && !source.at(&it.id.time).any(Instant::is_completed)
+                })
                 .map(|it| it.id.time.clone())
                 .collect(),
             manifest_version: part.pair.source.version(),
