@@ -137,12 +137,13 @@ def replay(stand: Stand) -> None:
     recorded, source = recording.load("v9_cow"), stand.server.bucket("source")
     mirrors = {tool: stand.server.bucket(tool) for tool in TOOLS}
     judges = {tool: Judge() for tool in TOOLS}
+    runs: dict[str, list[Measured]] = {tool: [] for tool in TOOLS}
     for step in recorded.steps:
         next_second()
         source.apply(step.ops, PATH)
         table = source.files(PATH)
         for tool, mirror in mirrors.items():
-            stand.copy(tool, source.url(PATH), mirror.url(PATH))
+            runs[tool].append(stand.copy(tool, source.url(PATH), mirror.url(PATH)))
             judge_writes(judges[tool], mirror, table)
     # Only at the end, as a replica never has the files of a write that is pending.
     for tool, mirror in mirrors.items():
@@ -150,3 +151,8 @@ def replay(stand: Stand) -> None:
         wrong = [key for key, _ in held.items() ^ table.items() if not SCRATCH.match(key)]
         assert not wrong, f"{tool}'s copy differs in {wrong}"
     report_invalid(stand, f"A real table's {len(recorded.steps)} steps", judges)
+    medians = {tool: median(it) for tool, it in runs.items()}
+    stand.keep("replay", medians[US].trace)
+    work = f"The median step, of a table that ends with {len(table)} objects"
+    figure = f"{compare(stand, work, medians):.2f} times as fast, in {medians[US].trace.round_trips} round trips"
+    stand.report(work, figure)

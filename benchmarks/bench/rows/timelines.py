@@ -1,6 +1,7 @@
 """Long histories, long active timelines and many archive files, in scope `timeline`."""
 
 import statistics
+from pathlib import Path
 
 import recording
 
@@ -14,6 +15,7 @@ from rig.tables import folder_files
 from rig.timelines import assert_same_timeline, timeline_files
 
 HISTORY_INSTANTS = 6060
+TIMELINE_RUNS = 15
 
 
 def archival(stand: Stand) -> None:
@@ -41,11 +43,7 @@ def archival(stand: Stand) -> None:
             traces.append(traced(stand, function, event).without("Query"))
         assert_same_timeline(source.files(PATH), mirror, PATH)
 
-        runs = [stand.lakemirror("timeline", folder, "--json") for _ in range(5)]
-        assert runs[-1].stdout.read_text().count('"archived":true') == instants
-        each = statistics.median(run.cpu_seconds for run in runs) * 1000 / (instants / 1000)
-        figure = f"{each:.1f} ms of CPU for each 1,000"
-        stand.report(f"`timeline`, {instants:,} archived instants", figure, "10 ms", each <= 10)
+        _read_history(stand, folder, instants)
     short, long = traces
     stand.keep("archival", short)
     stand.report(
@@ -54,6 +52,18 @@ def archival(stand: Stand) -> None:
         "the same",
         short.operations == long.operations,
     )
+
+
+def _read_history(stand: Stand, table: Path, instants: int) -> None:
+    """The whole process counts: its start, and printing."""
+    for flags, mark in ((["--json"], '"archived":true'), ([], " archived ")):
+        runs = [stand.lakemirror("timeline", table, *flags) for _ in range(TIMELINE_RUNS)]
+        assert runs[-1].stdout.read_text().count(mark) == instants
+        times = sorted(run.cpu_seconds * 1000 / (instants / 1000) for run in runs)
+        each = statistics.median(times)
+        figure = f"{each:.1f} ms of CPU for each 1,000 ({times[0]:.1f} to {times[-1]:.1f})"
+        work = f"`{' '.join(['timeline', *flags])}`, {instants:,} archived instants"
+        stand.report(work, figure, "10 ms", each <= 10)
 
 
 def _sync(stand: Stand, source: Bucket, mirror: Bucket, *flags: str) -> Measured:
