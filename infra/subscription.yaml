@@ -207,8 +207,12 @@ Resources:
       Adopt: !Ref Adopt
       FollowRecreated: !Ref FollowRecreated
       CleanBatchPartitions: !Ref CleanBatchPartitions
-      Role: !GetAtt Role.Arn
-      NotificationRole: !If [SwitchesEventsOn, !GetAtt NotificationRole.Arn, ""]
+      # Not GetAtt, which the emulator cannot answer while it updates a nested stack.
+      Role: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/lakemirror/${AWS::Region}/${StackName}${ParentStackName}/mirror/${Role}
+      NotificationRole: !If
+        - SwitchesEventsOn
+        - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/lakemirror/${AWS::Region}/${StackName}${ParentStackName}/subscribe/${NotificationRole}
+        - ""
 
 Outputs:
   SubscriptionId:
@@ -216,4 +220,4 @@ Outputs:
     Value: !Ref Subscription
   RoleArn:
     Description: The role to name in another account's bucket and key policies.
-    Value: !GetAtt Role.Arn
+    Value: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/lakemirror/${AWS::Region}/${StackName}${ParentStackName}/mirror/${Role}

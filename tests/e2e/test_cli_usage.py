@@ -49,12 +49,27 @@ def test_every_command_has_examples_completions_and_docs(lakemirror):
         ("watch a b --every 0", "above zero"),
         ("watch a b --every soon", "such as"),
         ("watch --scope table", "<SOURCE>"),
+        ("watch --exclude tmp", "<SOURCE>"),
+        ("pause", "<LOCATION|--all>"),
+        ("subscribe a b --role mirror", "ARN, such as"),
     ],
 )
 def test_wrong_usage_exits_2_and_writes_nothing(lakemirror, arguments, cause):
     run = lakemirror(*arguments.split(), code=2)
     assert cause in run.stderr
     assert (run.stdout, list(lakemirror.home.iterdir())) == ("", [])
+
+
+@pytest.mark.parametrize("command", ["pause", "resume", "resync", "unlock"])
+def test_a_command_for_all_tables_says_when_the_state_has_none(lakemirror, command):
+    assert "knows no table" in lakemirror(command, "--all").stderr
+
+
+def test_a_mirror_below_a_file_is_a_wrong_location(lakemirror, tmp_path):
+    lake = Lake.under(tmp_path)
+    lake.add("t")
+    lake.mirror.write_text("")
+    assert "must be. Check the location" in lakemirror("sync", *lake.pair, code=1).stderr
 
 
 def test_a_closed_pipe_stops_no_work(lakemirror, tmp_path):

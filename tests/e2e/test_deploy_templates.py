@@ -59,7 +59,9 @@ def firing(aws: Emulator, key: str, kind: str = "Object Created") -> int:
 def test_of_all_that_real_hudi_writes_only_timelines_and_properties_fire_a_rule(aws: Emulator) -> None:
     keys = (op.key for name in recording.names() for it in recording.load(name).steps for op in it.ops)
     shapes = {re.sub(r"city=\w+|[0-9a-f-]{36}|\B\d+", "", key): key for key in keys}
-    metadata = re.compile(r"(\.hoodie/metadata/)?\.hoodie/(\d|timeline/|archived/|hoodie\.properties|\.index_defs/index\.json$)")
+    metadata = re.compile(
+        r"(\.hoodie/metadata/)?\.hoodie/(\d|timeline/|archived/|hoodie\.properties|\.index_defs/index\.json$)"
+    )
     assert len(shapes) > 100
     for key in shapes.values():
         assert firing(aws, f"sales/trips/{key}") == bool(metadata.match(key)), key

@@ -1,5 +1,6 @@
 """verify, promote and failback, as an operator runs them."""
 
+import shlex
 import shutil
 
 import pytest
@@ -29,6 +30,18 @@ def findings(run):
 
 def newest_data_file(table):
     return max(table.glob("city=*/*.parquet"), key=lambda path: path.name.rsplit("_")[-1])
+
+
+@pytest.mark.parametrize("is_audited", [False, True])
+def test_verify_advises_sync_where_a_resync_would_make_no_replica(
+    lakemirror, pair, tmp_path, is_audited
+):
+    lake, mirror = pair[0], tmp_path / "other"
+    if is_audited:
+        lakemirror("sync", lake, mirror)
+    advice = lakemirror("verify", lake, mirror, "--scope", "table", code=1).stderr
+    lakemirror(*shlex.split(advice.split(": lakemirror ")[1]))
+    lakemirror("verify", lake, mirror, "--scope", "table")
 
 
 def test_verify_names_damage_and_resync_repairs_it(lakemirror, pair):

@@ -27,7 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   lakemirror promote s3://standby/lake --dry-run  # a drill: replication keeps running
   lakemirror promote s3://standby/lake --state dynamodb://TABLE
-  lakemirror promote ./replica/orders --without-metadata-table --yes
+  lakemirror promote ./replica/trips --without-metadata-table --yes
 
 It needs only the mirror, and can be repeated. No pass changes a promoted table again; `lakemirror
 failback` makes the old source its mirror.";

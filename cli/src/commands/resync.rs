@@ -17,7 +17,7 @@ use crate::state::DYNAMODB;
 const EXAMPLES: &str = "\
 Examples:
   lakemirror resync ./audit/sales/orders
-  lakemirror resync s3://lake/sales s3://standby/sales --deep --state dynamodb://TABLE --queue-url URL
+  lakemirror resync s3://standby/sales --deep --state dynamodb://TABLE --queue-url URL
 
 This is how a hold ends. Timeline files that the source lost are set aside under .lakemirror/; in
 scope `table` their data files are deleted.";

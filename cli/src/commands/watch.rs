@@ -16,7 +16,7 @@ use crate::passes::{Runner, TableResult};
 const EXAMPLES: &str = "\
 Examples:
   lakemirror watch ./lake ./audit
-  AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --scope table --every 5s
+  AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --every 5s
   lakemirror watch  # follow the subscriptions that the state holds";
 
 /// An idle table gets a full pass after this many checks, which also repairs its mirror.
