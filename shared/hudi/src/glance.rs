@@ -33,11 +33,15 @@ pub(crate) async fn plan(
     let Some(new) = added_since(digest, &listed) else {
         // A listing of several pages may be repeated, and is confirmed only after that.
         if listed.snapshot {
-            futures::try_join!(
+            let (_, (properties, _), ()) = futures::try_join!(
                 Mirror::read(mirror, layout, context.depth),
                 confirmation(source, mirror, layout),
                 ask_for_archives(source, mirror, seen)
             )?;
+            // Changed properties call for another listing, which these answers would precede.
+            if Some(properties.fetched.object.etag) != seen.properties_etag {
+                ahead.source.forget();
+            }
         }
         return Ok(None);
     };

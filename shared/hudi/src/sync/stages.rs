@@ -146,8 +146,8 @@ pub(crate) fn copy_pending_for_readers<'f>(
     files: impl IntoIterator<Item = &'f InstantFile>,
 ) {
     let pending: Vec<&InstantFile> = files.into_iter().filter(|it| !it.is_completed()).collect();
-    let is_plan = |it: &&&InstantFile| it.name.state == State::Requested && it.object.size > 0;
-    let plans = pending.iter().filter(is_plan);
+    let plans =
+        (pending.iter()).filter(|it| it.name.state == State::Requested && it.object.size > 0);
     let planned: BTreeSet<&str> = plans.map(|it| it.name.requested.as_str()).collect();
     let (second, first): (Vec<_>, Vec<_>) = pending.into_iter().partition(|it| {
         it.name.state == State::Inflight && planned.contains(it.name.requested.as_str())
