@@ -67,11 +67,13 @@ impl Output {
         let header = Vec::from_iter(header.iter().map(|name| (*name).to_owned()));
         let mut widths = vec![0; header.len()];
         let mut rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
-        for (cell, column) in rows.iter_mut().flat_map(|row| row.iter_mut().zip(0..)) {
-            if !is_plain(cell) {
-                *cell = printable(&cell);
+        for row in &mut rows {
+            for (cell, width) in row.iter_mut().zip(&mut widths) {
+                if !is_plain(cell) {
+                    *cell = printable(&cell);
+                }
+                *width = columns_of(cell).max(*width);
             }
-            widths[column] = widths[column].max(columns_of(cell));
         }
         for rows in rows.chunks(LINES_PER_WRITE) {
             let mut lines = String::new();
@@ -176,14 +178,6 @@ pub fn printable(text: impl Display) -> String {
     safe
 }
 
-#[test]
-fn control_characters_are_shown_and_not_obeyed() {
-    assert_eq!(
-        printable("東京 é\x1b[2J\n\u{9b}\u{202e}"),
-        r"東京 é\u{1b}[2J\n\u{9b}\u{202e}"
-    );
-}
-
 fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }
@@ -194,4 +188,12 @@ fn columns_of(printable: &str) -> usize {
         true => printable.len(),
         false => printable.width(),
     }
+}
+
+#[test]
+fn control_characters_are_shown_and_not_obeyed() {
+    assert_eq!(
+        printable("東京 é\x1b[2J\n\u{9b}\u{202e}"),
+        r"東京 é\u{1b}[2J\n\u{9b}\u{202e}"
+    );
 }

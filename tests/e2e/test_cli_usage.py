@@ -72,6 +72,14 @@ def test_a_mirror_below_a_file_is_a_wrong_location(lakemirror, tmp_path):
     assert "must be. Check the location" in lakemirror("sync", *lake.pair, code=1).stderr
 
 
+def test_columns_line_up_under_wide_characters(lakemirror, tmp_path):
+    lake = Lake.under(tmp_path)
+    lake.add("東京の表")
+    lakemirror("sync", *lake.pair)
+    header, row, *_ = lakemirror("status").stdout.splitlines()
+    assert (header[:15], row[:13]) == ("TABLE     STATE", "東京の表  in_sync")
+
+
 def test_a_closed_pipe_stops_no_work(lakemirror, tmp_path):
     lake = Lake.under(tmp_path)
     lake.add("t")

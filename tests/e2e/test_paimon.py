@@ -54,6 +54,17 @@ def test_paimon_and_hudi_tables_share_a_prefix(lakemirror, source_bucket, mirror
     assert states[source_bucket.url("lake/db.db/orders")] == "in_sync"
 
 
+def test_a_table_that_changes_its_format_is_reported_once_in_the_new_one(lakemirror, tmp_path):
+    source, mirror = tmp_path / "lake", tmp_path / "mirror"
+    recording.load("v9_cow").replay(source / "t", 1)
+    lakemirror("sync", source, mirror)
+    shutil.rmtree(source / "t")
+    real_paimon.load("append").replay(source / "t", 2)
+    table, summary = lakemirror("sync", source, mirror, "--json").json
+    assert (table["format"], table["state"], table["generation"]) == ("paimon", "in_sync", 2)
+    assert summary["tables"] == 1
+
+
 def test_status_sees_a_commit_that_no_pass_has(lakemirror, tmp_path):
     source, recorded = tmp_path / "source", real_paimon.load("history")
     recorded.replay(source, 2)

@@ -1,7 +1,7 @@
 //! The metadata table in a replica. No released Hudi writes the bucketed layout or has the drop
 //! setting, so these tables are generated.
 
-use lakemirror_engine::{Scope, TableState};
+use lakemirror_engine::{Depth, Scope, TableState};
 use lakemirror_hudi::data_file::logical_partition;
 use serde_json::json;
 
@@ -304,4 +304,31 @@ async fn its_loss_alone_costs_the_replica_nothing() {
     follow(&rig).await;
     rig.remove(METADATA);
     assert!(rig.stops(TableState::Held).await.object.contains(METADATA));
+}
+
+#[tokio::test]
+async fn a_deltacommit_that_begins_and_is_archived_after_the_scan_keeps_its_log() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed {
+        data: Writer::create(&rig, "", P6),
+        metadata: Writer::create(
+            &rig,
+            METADATA,
+            &P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"),
+        ),
+        buckets: FLAT,
+    };
+    table.list("files", "");
+    table.data.begin(2, "commit");
+    table.commit(3, &["files"]);
+    // Both scans have finished by the first write of the switch.
+    rig.faults().fatal = Some(Box::new(|write| write.ends_with(".requested")));
+    assert!(rig.try_pass(Depth::Full).await.is_none());
+    rig.faults().fatal = None;
+
+    table.commit(2, &["files"]);
+    table.metadata.forget(2);
+    rig.sync().await;
+    assert_eq!(offered(&rig), "files");
+    assert_eq!(rig.mirror(), rig.source());
 }
