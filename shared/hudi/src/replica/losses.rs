@@ -10,7 +10,8 @@ use lakemirror_engine::{Context, Object, Problem, Reader, Result};
 use super::effects::check_inside;
 use super::indexes::Indexes;
 use super::part::Part;
-use super::scan::{Range, is_failback};
+use super::range::Range;
+use super::scan::is_failback;
 use crate::data_file::{
     DataFile, FileGroup, PARTITION_MARKER, is_data_path, is_partition_marker, is_scratch,
     logical_partition, split_folder,

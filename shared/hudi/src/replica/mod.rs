@@ -14,6 +14,7 @@ pub(crate) mod indexes;
 mod losses;
 mod metadata_table;
 mod part;
+mod range;
 mod scan;
 pub(crate) mod side_files;
 mod switch;

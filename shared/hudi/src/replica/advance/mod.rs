@@ -1,32 +1,21 @@
 //! Moving a replica forward one instant at a time: files, then the metadata table, then the commit.
 
+mod files;
+
 use std::collections::VecDeque;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Context, Depth, Next, Plan, Problem, Reader, Result, Stage, Write};
-use serde::{Deserialize, Serialize};
 
-use super::effects::Effects;
 use super::indexes::{self, Indexes};
 use super::part::{Part, id_of, is_runnable_plan};
-use super::side_files::{self, SideFiles, lacking_markers};
+use super::side_files::{self, SideFiles};
 use super::{cleaning, metadata_table};
-use crate::data_file::logical_partition;
 use crate::layout::PROPERTIES;
 use crate::sync::stages::{copy_pending, remove_pending};
-use crate::timeline::{Action, InstantFile, is_initial};
+use crate::timeline::{Action, InstantFile};
 
 const POSITION: &str = "commit";
-/// A large commit saves its position after this many files.
-const FILES_PER_STAGE: usize = 2000;
-
-/// How many of one commit's files have been copied.
-#[derive(Serialize, Deserialize)]
-struct Position {
-    instant: String,
-    etag: String,
-    copied: usize,
-}
 
 /// Why the plan ends before the observation does.
 enum Stop {
@@ -256,93 +245,6 @@ impl<'a> Advance<'a> {
         Ok(())
     }
 
-    /// Returns the files that the instant deleted.
-    async fn copy_files(&mut self, part: &Part, file: &InstantFile) -> Result<Vec<String>, Stop> {
-        let instant = part.outer(&file.object.key);
-        let position = self.context.cursor.get::<Position>(POSITION);
-        let start = position
-            .filter(|it| it.instant == instant && it.etag == file.object.etag)
-            .map_or(0, |it| it.copied);
-        // The metadata table's commits are small, and one position serves both timelines.
-        let end = match part.is_metadata_table() {
-            true => usize::MAX,
-            false => start.saturating_add(self.context.settings.files_per_plan.get()),
-        };
-        let mut effects = Effects::of(part, file, start..end)
-            .await?
-            .ok_or(Stop::Stuck(part.root))?;
-        if part.is_metadata_table() {
-            let offered = Indexes::kept(self.data).available;
-            effects.retain(|key| offered.contains(logical_partition(key)));
-            // An index was dropped and built again between two passes.
-            if self.builds_an_index(file) && !effects.files.is_empty() {
-                return Err(Stop::Stuck(part.root));
-            }
-        }
-        if effects
-            .copies()
-            .any(|copy| self.context.missing.contains(&part.outer(&copy.key)))
-        {
-            return Err(Stop::Stuck(part.root));
-        }
-        let markers = lacking_markers(&part.pair, &effects.folders).await?;
-        let is_plain = matches!(
-            file.name.action,
-            Action::Commit | Action::DeltaCommit | Action::Clean
-        );
-        if !part.is_metadata_table()
-            && (effects.has_schema_history || !markers.is_empty() || !is_plain)
-        {
-            self.copy_side_files().await?;
-        }
-        let mut stages = Vec::new();
-        stages.together("partition markers", markers.iter().map(Write::copy));
-        stages.together(
-            "rollback logs",
-            effects.command_logs.into_iter().map(Write::Copy),
-        );
-        let is_large =
-            !part.is_metadata_table() && (effects.named > FILES_PER_STAGE || effects.named > end);
-        let mut copied = start;
-        for files in effects.files.chunks(FILES_PER_STAGE) {
-            stages.together("data files", files.iter().cloned().map(Write::Copy));
-            copied += files.len();
-            if let Some(stage) = stages.last_mut().filter(|_| is_large) {
-                let (instant, etag) = (instant.clone(), file.object.etag.clone());
-                self.plan.cursor.set(
-                    POSITION,
-                    Position {
-                        instant,
-                        etag,
-                        copied,
-                    },
-                );
-                stage.cursor = Some(self.plan.cursor.clone());
-            }
-        }
-        self.push_beside_inflight_files(part.nest(stages));
-        if effects.named > end {
-            self.plan.progress = Some(format!(
-                "commit {}: {start} of {} files",
-                file.name.requested, effects.named
-            ));
-            return Err(Stop::Full);
-        }
-        Ok(effects.deletes)
-    }
-
-    fn builds_an_index(&self, delta: &InstantFile) -> bool {
-        let time = &delta.name.requested;
-        // Version 6 appends three digits to the indexer's time.
-        let mut indexers = self
-            .data
-            .source()
-            .iter()
-            .filter(|it| it.id.action == Action::Indexing);
-        delta.name.action == Action::DeltaCommit
-            && (is_initial(time) || indexers.any(|it| time.starts_with(&it.id.time)))
-    }
-
     /// `first` publishes the clean. Its deletes follow, so no reader meets a gap unwarned.
     async fn clean(
         &mut self,
@@ -399,21 +301,6 @@ impl<'a> Advance<'a> {
             .last_commit()
             .map(|it| it.id.time.clone());
         self.plan.progress = cleaning::source_run_progress(&self.plan.cursor);
-    }
-
-    /// A requested file already makes its instant pending, so files need not wait for more.
-    fn push_beside_inflight_files(&mut self, mut stages: Vec<Stage>) {
-        let is_inflight =
-            |it: &Write| matches!(it, Write::Copy(it) if it.key.ends_with(".inflight"));
-        if let Some(first) = stages.first_mut()
-            && let Some(mut inflight) =
-                (self.plan.stages).pop_if(|it| it.writes.iter().all(is_inflight))
-        {
-            self.writes -= inflight.writes.len();
-            first.purpose.push_str(" and inflight files");
-            first.writes.append(&mut inflight.writes);
-        }
-        self.push(stages);
     }
 
     fn push(&mut self, stages: Vec<Stage>) {

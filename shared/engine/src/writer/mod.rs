@@ -1,11 +1,13 @@
 //! The one place that writes to a mirror.
 
+mod halt;
+mod totals;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use serde::Serialize;
 
 use crate::engine::{Budget, Engine};
 use crate::location::{Location, join_key, stays_inside};
@@ -18,94 +20,10 @@ use crate::retry::retrying;
 use crate::store::{
     Condition, DELETE_BATCH, ReadStore, Store, StoreError, StoreErrorKind, StoreResult,
 };
+pub use halt::Halt;
+pub use totals::Totals;
 
 const STORED_STAGES_LIMIT: u64 = 256 << 20;
-
-/// Writes to a mirror, its marker aside.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Totals {
-    /// Objects copied or put.
-    pub copied: u64,
-    pub bytes: u64,
-    pub deleted: u64,
-    pub set_aside: u64,
-}
-
-impl Totals {
-    pub fn count(&mut self, write: &Write) {
-        match write {
-            Write::Copy(_) | Write::Put { .. } | Write::Unstage(_) => {
-                self.copied += 1;
-                self.bytes = self.bytes.saturating_add(write.size());
-            }
-            Write::Delete { .. } => self.deleted += 1,
-            Write::SetAside(_) | Write::Retire(_) => self.set_aside += 1,
-            Write::Stage(_) | Write::Defer { .. } | Write::RunDeferred { .. } => {}
-        }
-    }
-}
-
-impl std::ops::AddAssign for Totals {
-    fn add_assign(&mut self, other: Self) {
-        self.copied += other.copied;
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.deleted += other.deleted;
-        self.set_aside += other.set_aside;
-    }
-}
-
-/// Why writing ended early. No request is in flight any more, except after `OutcomeUnknown`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Halt {
-    /// The source no longer has these keys as they were observed.
-    Missing(Vec<String>),
-    /// The mirror is not as it was observed.
-    Conflict(Problem),
-    BudgetSpent,
-    Failed(Problem),
-    OutcomeUnknown(Problem),
-    LeaseLost,
-}
-
-impl Halt {
-    /// Keeps the one that needs more care.
-    fn merge(self, other: Self) -> Self {
-        let rank = |halt: &Self| match halt {
-            Self::Missing(_) => 0,
-            Self::Conflict(_) => 1,
-            Self::BudgetSpent => 2,
-            Self::Failed(_) => 3,
-            Self::OutcomeUnknown(_) => 4,
-            Self::LeaseLost => 5,
-        };
-        match (self, other) {
-            (Self::Missing(mut keys), Self::Missing(more)) => {
-                keys.extend(more);
-                Self::Missing(keys)
-            }
-            (first, second) if rank(&second) > rank(&first) => second,
-            (first, _) => first,
-        }
-    }
-}
-
-impl From<Problem> for Halt {
-    fn from(problem: Problem) -> Self {
-        Self::Failed(problem)
-    }
-}
-
-impl From<StoreError> for Halt {
-    fn from(error: StoreError) -> Self {
-        match error.kind {
-            StoreErrorKind::OutcomeUnknown => Self::OutcomeUnknown(error.into()),
-            StoreErrorKind::ConditionFailed | StoreErrorKind::OriginChanged => {
-                Self::Conflict(error.into())
-            }
-            _ => Self::Failed(error.into()),
-        }
-    }
-}
 
 /// Applies stages to one table's mirror. The caller holds the lease.
 pub struct Writer<'a> {
