@@ -154,5 +154,5 @@ def replay(stand: Stand) -> None:
     medians = {tool: median(it) for tool, it in runs.items()}
     stand.keep("replay", medians[US].trace)
     work = f"The median step, of a table that ends with {len(table)} objects"
-    figure = f"{compare(stand, work, medians):.2f} times as fast, in {medians[US].trace.round_trips} round trips"
-    stand.report(work, figure)
+    ratio, trips = compare(stand, work, medians), medians[US].trace.round_trips
+    stand.report(work, f"{ratio:.2f} times as fast, in {trips} round trips")
