@@ -36,8 +36,8 @@ def test_an_installed_binary_mirrors_a_table(lakemirror, tmp_path, origin):
         source = ["--git", repository_of_the_checkout(tmp_path / "repository").as_uri(), "lakemirror"]
     else:
         pytest.skip("this is no git checkout")
-    # A debug build in the checkout's target folder lets both installs share their dependencies.
-    target = ROOT / os.getenv("CARGO_TARGET_DIR", "target")
+    # Both installs share their dependencies. In the tests' own folder, Cargo would move their CLI away.
+    target = ROOT / os.getenv("CARGO_TARGET_DIR", "target") / "install"
     flags = ["--debug", "--locked", "--quiet", "--root", tmp_path, "--target-dir", target]
     # Cargo takes both origins for one workspace. This setting differs for our crates alone, so that
     # they are compiled from the repository's own files.
