@@ -162,6 +162,21 @@ fn a_few_bytes_cannot_declare_endless_values() {
     assert!(nested.walk(&mut &endless[..], 1, &mut |_, _| {}).is_err());
 }
 
+#[test]
+fn a_string_over_the_limit_is_refused_though_it_is_all_in_memory() {
+    let schema = document::avro::Schema::parse(br#""string""#).unwrap();
+    // Its length is 64 MiB and one byte.
+    let mut string = vec![0x82, 0x80, 0x80, 0x40];
+    string.resize(4 + (64 << 20) + 1, b'x');
+    let refusal = schema
+        .walk(&mut &string[..], 1, &mut |_, _| {})
+        .unwrap_err();
+    assert!(
+        refusal.0.contains("67108865 bytes, over the limit"),
+        "{refusal}"
+    );
+}
+
 /// One real file of each kind, by the end of its name.
 static SAMPLES: LazyLock<Vec<(String, Bytes)>> = LazyLock::new(|| {
     let mut samples = BTreeMap::new();

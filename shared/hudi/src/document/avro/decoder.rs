@@ -88,12 +88,12 @@ impl<'i, R: BufRead> Decoder<'i, R> {
         let length = self.length()?;
         let there = self.input.fill_buf()?;
         match there.get(..length as usize) {
-            Some(bytes) => {
+            Some(bytes) if length <= VALUE_LIMIT => {
                 let (value, length) = (read(bytes), bytes.len());
                 self.input.consume(length);
                 Ok(value)
             }
-            None => self.take(length).map(read),
+            _ => self.take(length).map(read),
         }
     }
 
