@@ -70,7 +70,11 @@ pub async fn run(args: Args, app: &App) -> Result {
         let problem = Problem::invalid(app.state_location()?, "it holds no subscription", remedy);
         return Err(Failure::usage(problem));
     }
-    let (records, mut starts) = (state.tables().await?, Vec::new());
+    let records = watcher.runner.stop.unless_stopped(state.tables());
+    let Some(records) = records.await.transpose()? else {
+        return Ok(Exit::Success);
+    };
+    let mut starts = Vec::new();
     for subscription in subscriptions {
         let survey = finding::survey(app, &records, &subscription);
         match watcher
