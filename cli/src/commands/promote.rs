@@ -11,10 +11,8 @@ use serde_json::json;
 use crate::app::App;
 use crate::exit::{Exit, Result};
 use crate::failover::{confirm, mirrored_tables, no_tables, when_free};
-use crate::finding::PARALLEL_TABLES;
-use crate::finding::table_name;
-use crate::flags::Globs;
-use crate::flags::Pace;
+use crate::finding::{PARALLEL_TABLES, table_name};
+use crate::flags::{Globs, Pace};
 use crate::human;
 use crate::stop::Stop;
 

@@ -39,7 +39,7 @@ pub(crate) async fn plan(
                 ask_for_archives(source, mirror, seen)
             )?;
             // Changed properties call for another listing, which these answers would precede.
-            if Some(properties.fetched.object.etag) != seen.properties_etag {
+            if !seen.has_properties(&properties.fetched.object) {
                 ahead.source.forget();
             }
         }
@@ -118,7 +118,7 @@ async fn source_has_nothing_else(context: &Context<'_>, seen: &Seen) -> Result<b
         }
     };
     let (properties, archive) = futures::try_join!(context.source.head(PROPERTIES), next_archive)?;
-    Ok(archive.is_none() && properties.is_some_and(|it| Some(it.etag) == seen.properties_etag))
+    Ok(archive.is_none() && properties.is_some_and(|it| seen.has_properties(&it)))
 }
 
 /// It lacks the new files, so no bytes are overwritten, and has the others that events name.

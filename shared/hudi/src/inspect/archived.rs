@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 use futures::{StreamExt, TryStreamExt};
 use lakemirror_engine::history::{Query, State, parse_digits};
+use lakemirror_engine::reader::PARALLEL_READS;
 use lakemirror_engine::{ProblemKind, Reader, Result, Spooled, Time};
 
 use super::gather::Gatherer;
@@ -17,7 +18,6 @@ use crate::listing::{Listed, list_archives, read_version_file};
 use crate::properties::PropertiesFile;
 use crate::timeline::Action;
 
-const PARALLEL_READS: usize = 16;
 /// Hudi may merge history files between the reading of a manifest and of its files.
 const LOOKS: usize = 3;
 /// More than a writer's clock can differ from the store's, whatever its time zone.

@@ -50,6 +50,9 @@ pub(super) fn read_completions<'a>(
     listed: &Timeline,
     own: &Mirror,
 ) -> BoxFuture<'a, ()> {
+    if !(own.is_live() && advances(context)) {
+        return async {}.boxed();
+    }
     let new = listed.iter().filter(|it| {
         let action = &it.id.action;
         (action.is_write() || matches!(action, Action::Clean | Action::Rollback))
@@ -57,7 +60,7 @@ pub(super) fn read_completions<'a>(
     });
     let reads = new
         .filter_map(|instant| instant.completed())
-        .filter(|file| file.object.size <= ReadAhead::LARGEST && own.is_live() && advances(context))
+        .filter(|file| file.object.size <= ReadAhead::LARGEST)
         .take(PARALLEL_READS)
         .map(|file| file.object.key.clone())
         .map(|key| async move { drop(source.spool(&key).await) });

@@ -1,6 +1,6 @@
 //! What the checkpoint remembers of a timeline. All of it only saves requests.
 
-use lakemirror_engine::{Cursor, Reader, Result};
+use lakemirror_engine::{Cursor, Object, Reader, Result};
 
 use crate::layout::{Layout, PROPERTIES};
 use crate::listing::{Digest, Listed, list_archives};
@@ -32,6 +32,11 @@ impl Seen {
         cursor.set("lastArchivedManifestVersion", self.manifest_version);
         cursor.set("timelineDigest", self.timeline_digest);
         cursor.set("archives", self.archives);
+    }
+
+    /// Whether this is the very properties file that was seen.
+    pub fn has_properties(&self, object: &Object) -> bool {
+        self.properties_etag.as_ref() == Some(&object.etag)
     }
 
     /// The key of the newest V1 archive file, if there is one.
@@ -66,7 +71,7 @@ impl Seen {
         )?;
         let archives_seen = self.archives.map(|(_, digest)| digest).unwrap_or_default();
         Ok(timeline
-            && properties.is_some_and(|object| Some(object.etag) == self.properties_etag)
+            && properties.is_some_and(|object| self.has_properties(&object))
             && Digest::default().with(&archives) == archives_seen)
     }
 }

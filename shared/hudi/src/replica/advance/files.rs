@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Advance, POSITION, Stop};
 use crate::data_file::logical_partition;
+use crate::layout::file_name;
 use crate::replica::effects::Effects;
 use crate::replica::indexes::Indexes;
 use crate::replica::part::Part;
 use crate::replica::side_files::lacking_markers;
-use crate::timeline::{Action, InstantFile, is_initial};
+use crate::timeline::{Action, InstantFile, InstantName, State, is_initial};
 
 /// A large commit saves its position after this many files.
 const FILES_PER_STAGE: usize = 2000;
@@ -117,8 +118,10 @@ impl Advance<'_> {
 
     /// A requested file already makes its instant pending, so files need not wait for more.
     fn push_beside_inflight_files(&mut self, mut stages: Vec<Stage>) {
-        let is_inflight =
-            |it: &Write| matches!(it, Write::Copy(it) if it.key.ends_with(".inflight"));
+        let is_inflight = |write: &Write| {
+            let name = InstantName::parse(file_name(write.key()));
+            matches!(write, Write::Copy(_)) && name.is_some_and(|it| it.state == State::Inflight)
+        };
         if let Some(first) = stages.first_mut()
             && let Some(mut inflight) =
                 (self.plan.stages).pop_if(|it| it.writes.iter().all(is_inflight))
