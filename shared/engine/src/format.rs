@@ -13,12 +13,12 @@ use crate::checkpoint::Cursor;
 use crate::clock::Time;
 use crate::history::{History, Query};
 use crate::location::Location;
-use crate::plan::Plan;
+use crate::plan::{Plan, Stage, StepKind};
 use crate::problem::{Problem, Result};
 use crate::promotion::{Commit, Promotion, PromotionOptions};
 use crate::reader::Reader;
 use crate::store::{Object, Page};
-use crate::verification::Check;
+use crate::verification::{Check, LeftBehind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -155,6 +155,25 @@ pub trait Format: Send + Sync {
     /// [`crate::ProblemKind::Recreated`]: the engine then retires the generation, or holds.
     async fn plan(&self, context: Context<'_>) -> Result<Plan>;
 
+    /// Compares one bounded piece of both sides' data, and plans what mends it with the table
+    /// online. Every write counts as a repair, so what an ordinary plan will bring is left to it.
+    ///
+    /// It keeps its position in the cursor, and ends with [`crate::Next::More`] until the last
+    /// piece. It accepts no loss: a live file that the source lacks is
+    /// [`crate::ProblemKind::Held`], and stays so each time the same piece is planned, even if the
+    /// mirror has fallen behind meanwhile.
+    async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
+        Ok(Plan {
+            cursor: context.cursor.clone(),
+            ..Plan::default()
+        })
+    }
+
+    /// What a stage of this format's plans does, stored ones included.
+    fn step_kind(&self, _stage: &Stage) -> Option<StepKind> {
+        None
+    }
+
     /// Whether the source is still as the plan that left `cursor` saw it. The sweep asks this of
     /// every table, so it should cost at most three requests.
     async fn is_unchanged(&self, source: &Reader, scope: Scope, cursor: &Cursor) -> Result<bool>;
@@ -179,6 +198,16 @@ pub trait Format: Send + Sync {
             cause,
             "Exclude it",
         ))
+    }
+
+    /// As [`Format::verify`], and tells `left_behind` of each source object that the mirror
+    /// rightly lacks. Any other object that only one side has is a finding.
+    async fn account(
+        &self,
+        check: Check<'_>,
+        _left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
+    ) -> Result<()> {
+        self.verify(check).await
     }
 
     /// What makes a replica safe to write. One that is no whole table is refused.

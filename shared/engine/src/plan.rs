@@ -157,6 +157,42 @@ pub struct Stage {
     pub cursor: Option<Cursor>,
 }
 
+/// What a stage does for the mirror; [`crate::Format::step_kind`] tells it of any stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepKind {
+    /// Adds objects that no reader uses yet.
+    Prepare,
+    /// Changes what readers see.
+    Publish,
+    /// Keeps bytes under `.lakemirror/` that a later stage removes or replaces.
+    Keep,
+    /// Removes objects from the table.
+    Discard(Cause),
+}
+
+/// Why an object leaves the mirror.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The table's history now holds what it said.
+    Archived,
+    /// A clean or an expiry in the source removed it.
+    Cleaned,
+    /// A rollback or a restore took it back, or the source withdrew it.
+    Undone,
+    /// Newer files took its place, and the source no longer has it.
+    Superseded,
+    /// Its index, tag or branch was dropped.
+    Dropped,
+    /// No commit that the mirror shows wrote it.
+    Uncommitted,
+    /// It would mislead readers while the mirror is rebuilt, or after a promotion.
+    Withdrawn,
+    /// The source lost it, and an operator accepted that. It was set aside first.
+    Lost,
+}
+
 /// Builds a list of stages, leaving out empty ones.
 pub trait Stages {
     /// Adds one stage of parallel writes.

@@ -52,6 +52,37 @@ pub struct Finding {
     pub detail: String,
 }
 
+/// Why a mirror rightly lacks an object of its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// A writer's temporary file, checksum, lock or heartbeat.
+    Scratch,
+    /// No completed commit wrote it, or not yet.
+    Uncommitted,
+    /// Nothing that the table still reaches names it.
+    Superseded,
+    /// Metadata of another table format, or another table.
+    OtherFormat,
+    /// It would make the replica wrong or unsafe, such as a plan with the source's paths.
+    Withheld,
+    /// Scope `timeline` does not copy it.
+    OutOfScope,
+}
+
+/// An object of the source that the mirror rightly lacks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct LeftBehind {
+    /// Relative to the table.
+    pub key: String,
+    pub size: u64,
+    pub reason: Reason,
+    /// A lower-case clause without a full stop.
+    pub detail: String,
+}
+
 /// One table to verify. No checkpoint is at hand, and none is to be trusted.
 #[derive(Clone, Copy)]
 pub struct Check<'a> {
