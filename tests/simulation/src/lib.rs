@@ -5,22 +5,29 @@
 //! script on paused tokio, delivers its events through a model queue and breaks requests.
 
 mod delivery;
-mod dice;
+mod excuse;
+mod faults;
 mod hudi;
 mod model;
 mod paimon;
+mod rng;
 mod run;
 mod saboteur;
 mod state;
 mod store;
-mod weather;
+mod tally;
 mod world;
 
-pub use dice::Dice;
+pub use excuse::{Excuse, Excuses, Granted};
+pub use faults::Faults;
 pub use hudi::HudiModel;
 pub use model::{Ending, Files, MirrorWrite, Model, Setup, SourceRequest, Verdict};
 pub use paimon::PaimonModel;
-pub use run::{Failure, Run, Simulation, Tally};
-pub use saboteur::{Habits, Replanning, Saboteur, Tampering};
-pub use weather::Weather;
+pub use rng::Rng;
+pub use run::{Failure, Run, Simulation};
+pub use saboteur::{DeliveryFaults, Replanning, Saboteur, Tampering};
+pub use tally::Tally;
 pub use world::START;
+
+// The names of the first release.
+pub use {DeliveryFaults as Habits, Faults as Weather, Rng as Dice};

@@ -55,5 +55,6 @@ fn main() -> ExitCode {
     }
     let seconds = began.elapsed().as_secs_f64();
     println!("passed: {passed}; failed: {failed} seeds; {seconds:.1} s");
-    ExitCode::from(u8::from(failed > 0))
+    let excuses = passed.check_excuses().inspect_err(|it| println!("{it}"));
+    ExitCode::from(u8::from(failed > 0 || excuses.is_err()))
 }

@@ -1,13 +1,14 @@
 //! What a table format supplies: a writer's script, and a judge of the mirror.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use lakemirror_engine::{Checkpoint, Format, Scope};
 
-use crate::dice::Dice;
+use crate::excuse::Granted;
+use crate::rng::Rng;
 
 /// A table's objects, by key relative to the table.
 pub type Files = BTreeMap<String, Bytes>;
@@ -63,7 +64,7 @@ pub trait Model: Send + 'static {
     where
         Self: Sized;
 
-    fn generate(dice: Dice, setup: Setup) -> Self
+    fn generate(rng: Rng, setup: Setup) -> Self
     where
         Self: Sized;
 
@@ -79,4 +80,14 @@ pub trait Model: Send + 'static {
 
     /// The mirror must have converged, or be held for a good reason.
     fn check_end(&self, ending: &Ending<'_>) -> Verdict;
+
+    /// What the judge has had to excuse in this run.
+    fn excuses(&self) -> BTreeSet<Granted> {
+        BTreeSet::new()
+    }
+
+    /// See [`crate::Tally::offline_writes`].
+    fn offline_writes(&self) -> u64 {
+        0
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,42 +10,12 @@ use lakemirror_engine::{Depth, Scope, StateStore};
 use tokio::time::{Instant, sleep_until};
 
 use crate::delivery::{self, Message};
-use crate::dice::Dice;
+use crate::faults::Faults;
 use crate::model::{Ending, Model, Setup, Verdict};
-use crate::saboteur::{Habits, Saboteur};
-use crate::weather::Weather;
+use crate::rng::Rng;
+use crate::saboteur::{DeliveryFaults, Saboteur};
+use crate::tally::Tally;
 use crate::world::World;
-
-/// What runs did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub seeds: u64,
-    pub invocations: u64,
-    pub requests: u64,
-    /// Each was followed by a check.
-    pub writes: u64,
-    pub faults: u64,
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.seeds += other.seeds;
-        self.invocations += other.invocations;
-        self.requests += other.requests;
-        self.writes += other.writes;
-        self.faults += other.faults;
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} seeds, {} invocations, {} requests, {} checked writes, {} faults",
-            self.seeds, self.invocations, self.requests, self.writes, self.faults
-        )
-    }
-}
 
 /// A broken promise, and how to see it again.
 #[derive(Clone, PartialEq, Eq)]
@@ -84,19 +54,19 @@ pub struct Run {
 pub struct Simulation {
     scope: Scope,
     saboteur: Arc<dyn Saboteur>,
-    climate: fn(&mut Weather),
+    adjustment: fn(&mut Faults),
     stressed: &'static [&'static str],
     build: Builder,
 }
 
-type Builder = fn(Dice, Setup, Arc<dyn Saboteur>, fn(&mut Weather), bool) -> Arc<World>;
+type Builder = fn(Rng, Setup, Arc<dyn Saboteur>, fn(&mut Faults), bool) -> Arc<World>;
 
 impl Simulation {
     pub fn new<M: Model>(scope: Scope) -> Self {
         Self {
             scope,
-            saboteur: Arc::new(Habits::default()),
-            climate: |_| {},
+            saboteur: Arc::new(DeliveryFaults::default()),
+            adjustment: |_| {},
             stressed: &[],
             build: World::new::<M>,
         }
@@ -108,8 +78,13 @@ impl Simulation {
     }
 
     /// Changes every run's faults, to reach a rare race in few seeds.
-    pub fn in_climate(self, climate: fn(&mut Weather)) -> Self {
-        Self { climate, ..self }
+    pub fn adjust_faults(self, adjustment: fn(&mut Faults)) -> Self {
+        Self { adjustment, ..self }
+    }
+
+    /// The earlier name of [`Simulation::adjust_faults`].
+    pub fn in_climate(self, adjustment: fn(&mut Faults)) -> Self {
+        self.adjust_faults(adjustment)
     }
 
     /// Sets [`Setup::stressed`], to reach a rare sequence in few seeds.
@@ -124,17 +99,27 @@ impl Simulation {
             .build()
             .expect("a runtime without I/O needs nothing from the system");
         runtime.block_on(async {
-            let mut dice = Dice::new(seed);
+            let mut rng = Rng::new(seed);
             let setup = Setup {
                 scope: self.scope,
                 stressed: self.stressed,
-                follows_recreated: dice.percent(50) || self.scope == Scope::Timeline,
+                follows_recreated: rng.percent(50) || self.scope == Scope::Timeline,
             };
-            let world = (self.build)(dice, setup, self.saboteur.clone(), self.climate, traced);
+            let world = (self.build)(rng, setup, self.saboteur.clone(), self.adjustment, traced);
             world.trace(format_args!("{setup:?} {:?}", world.weather));
             let verdict = live(&world).await;
             let mut ledger = world.ledger();
-            ledger.tally.seeds = 1;
+            let tally = Tally {
+                seeds: 1,
+                offline_writes: ledger.model.offline_writes(),
+                excused: ledger
+                    .model
+                    .excuses()
+                    .into_iter()
+                    .map(|it| (it, 1))
+                    .collect(),
+                ..ledger.tally.clone()
+            };
             let failure = |violation| Failure {
                 format: world.format.name(),
                 scope: self.scope,
@@ -142,7 +127,7 @@ impl Simulation {
                 violation,
             };
             Run {
-                result: verdict.map(|()| ledger.tally).map_err(failure),
+                result: verdict.map(|()| tally).map_err(failure),
                 trace: std::mem::take(&mut ledger.trace),
             }
         })

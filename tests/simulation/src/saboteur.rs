@@ -23,22 +23,22 @@ pub trait Saboteur: Send + Sync {
         state
     }
 
-    fn habits(&self) -> Habits {
-        Habits::default()
+    fn habits(&self) -> DeliveryFaults {
+        DeliveryFaults::default()
     }
 }
 
 /// Mistakes in how passes are scheduled.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Habits {
+pub struct DeliveryFaults {
     /// A message returns while the lease of its crashed invocation is still live.
     pub short_visibility: bool,
     /// The sweep runs its pass itself, so nothing repeats one that crashes.
     pub sweeps_without_message: bool,
 }
 
-impl Saboteur for Habits {
-    fn habits(&self) -> Habits {
+impl Saboteur for DeliveryFaults {
+    fn habits(&self) -> DeliveryFaults {
         *self
     }
 }

@@ -241,7 +241,7 @@ impl Store for FaultyStore {
     async fn delete_many(&self, keys: &[String]) -> StoreResult<()> {
         let delete = |key: &String| (key.clone(), Change::Delete(None));
         let mut changes: Vec<_> = keys.iter().map(delete).collect();
-        self.process.world.ledger().dice.shuffle(&mut changes);
+        self.process.world.ledger().rng.shuffle(&mut changes);
         self.send(changes).await.map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! What all tasks of one run share: the buckets, the state, the dice and the judge.
+//! What all tasks of one run share: the buckets, the state, the random numbers and the judge.
 
 use std::fmt;
 use std::future::Future;
@@ -11,11 +11,11 @@ use lakemirror_engine::{Clock, Format, Location, Subscription, Table, Time};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::dice::Dice;
+use crate::faults::Faults;
 use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
-use crate::run::Tally;
+use crate::rng::Rng;
 use crate::saboteur::Saboteur;
-use crate::weather::Weather;
+use crate::tally::Tally;
 
 /// When every run begins: 2026-03-01 00:00 UTC.
 pub const START: Time = Time::from_timestamp_nanos(1_772_323_200_000_000_000);
@@ -34,7 +34,7 @@ impl Clock for PausedClock {
 }
 
 pub(crate) struct World {
-    pub weather: Weather,
+    pub weather: Faults,
     pub subscription: Subscription,
     pub table: Table,
     pub format: Arc<dyn Format>,
@@ -53,7 +53,7 @@ pub(crate) struct World {
 }
 
 pub(crate) struct Ledger {
-    pub dice: Dice,
+    pub rng: Rng,
     pub model: Box<dyn Model>,
     pub mirror: Files,
     pub played: usize,
@@ -66,15 +66,15 @@ pub(crate) struct Ledger {
 
 impl World {
     pub fn new<M: Model>(
-        mut dice: Dice,
+        mut rng: Rng,
         setup: Setup,
         saboteur: Arc<dyn Saboteur>,
-        climate: fn(&mut Weather),
+        adjustment: fn(&mut Faults),
         traced: bool,
     ) -> Arc<Self> {
-        let model = M::generate(dice.fork(), setup);
-        let mut weather = Weather::draw(&mut dice.fork());
-        climate(&mut weather);
+        let model = M::generate(rng.fork(), setup);
+        let mut weather = Faults::draw(&mut rng.fork());
+        adjustment(&mut weather);
         let subscription = Subscription {
             follow_recreated: setup.follows_recreated,
             settings: weather.settings,
@@ -106,7 +106,7 @@ impl World {
             weather,
             traced,
             ledger: Mutex::new(Ledger {
-                dice,
+                rng,
                 model: Box::new(model),
                 mirror: Files::new(),
                 played: 0,
@@ -125,11 +125,11 @@ impl World {
     }
 
     pub fn millis(&self, range: std::ops::RangeInclusive<u64>) -> Duration {
-        self.ledger().dice.millis(range)
+        self.ledger().rng.millis(range)
     }
 
     pub fn coin(&self) -> bool {
-        self.ledger().dice.percent(50)
+        self.ledger().rng.percent(50)
     }
 
     /// Whether a fault with this rate strikes now.
@@ -138,7 +138,7 @@ impl World {
             return false;
         }
         let mut ledger = self.ledger();
-        let strikes = ledger.dice.per_mille(per_mille) && Instant::now() < self.calm_from;
+        let strikes = ledger.rng.per_mille(per_mille) && Instant::now() < self.calm_from;
         ledger.tally.faults += u64::from(strikes);
         strikes
     }
@@ -149,7 +149,7 @@ impl World {
         let mut ledger = self.ledger();
         ledger.tally.requests += 1;
         let runaway = ledger.tally.requests > REQUEST_LIMIT;
-        let latency = ledger.dice.millis(if slow { 50..=1500 } else { 1..=16 });
+        let latency = ledger.rng.millis(if slow { 50..=1500 } else { 1..=16 });
         drop(ledger);
         if runaway {
             self.judge(Err("the mirror never comes to rest".to_owned()));

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::names::{Instant, Kind, Layout, Side, Stamp, State};
+use super::names::{Instant, Kind, Layout, Stamp, State, TableRole};
 
 pub type Partition = &'static str;
 
 pub struct Object {
     pub key: String,
     pub bytes: Bytes,
-    pub side: Side,
+    pub table_role: TableRole,
     /// Raised each time the table is re-created.
     pub generation: usize,
     pub meaning: Meaning,
@@ -136,17 +136,17 @@ pub struct Image {
     tables: [TableImage; 2],
 }
 
-impl Index<Side> for Image {
+impl Index<TableRole> for Image {
     type Output = TableImage;
 
-    fn index(&self, side: Side) -> &TableImage {
-        &self.tables[side as usize]
+    fn index(&self, table_role: TableRole) -> &TableImage {
+        &self.tables[table_role as usize]
     }
 }
 
-impl IndexMut<Side> for Image {
-    fn index_mut(&mut self, side: Side) -> &mut TableImage {
-        &mut self.tables[side as usize]
+impl IndexMut<TableRole> for Image {
+    fn index_mut(&mut self, table_role: TableRole) -> &mut TableImage {
+        &mut self.tables[table_role as usize]
     }
 }
 
@@ -171,7 +171,7 @@ impl Image {
     /// Returns what the key held before.
     pub fn put(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         let before = self.delete(&object.key);
-        let (table, key) = (&mut self[object.side], object.key.clone());
+        let (table, key) = (&mut self[object.table_role], object.key.clone());
         match &object.meaning {
             Meaning::Properties(properties) => table.properties = Some(properties.clone()),
             Meaning::Instant(file) => {
@@ -194,7 +194,7 @@ impl Image {
 
     pub fn delete(&mut self, key: &str) -> Option<Arc<Object>> {
         let object = self.objects.remove(key)?;
-        let table = &mut self[object.side];
+        let table = &mut self[object.table_role];
         match &object.meaning {
             Meaning::Properties(_) => table.properties = None,
             Meaning::Instant(file) => {

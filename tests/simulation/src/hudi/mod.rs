@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use lakemirror_engine::Format;
 
-use crate::dice::Dice;
 use crate::model::{Ending, MirrorWrite, Model, Setup, SourceRequest, Verdict};
+use crate::rng::Rng;
 
 /// Table versions 6, 8 and 9, copy-on-write and merge-on-read.
 pub struct HudiModel(judge::Judge);
@@ -23,8 +23,8 @@ impl Model for HudiModel {
         Arc::new(lakemirror_hudi::Hudi)
     }
 
-    fn generate(dice: Dice, setup: Setup) -> Self {
-        let (record, source) = writer::write(dice, setup);
+    fn generate(rng: Rng, setup: Setup) -> Self {
+        let (record, source) = writer::write(rng, setup);
         Self(judge::Judge::new(setup, record, source))
     }
 

@@ -114,12 +114,12 @@ impl Layout {
 
 /// The table itself, or its metadata table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum TableRole {
     Data,
     Metadata,
 }
 
-impl Side {
+impl TableRole {
     pub fn root(self) -> &'static str {
         match self {
             Self::Data => "",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::image::{DataFile, Entries, Group, Image, Partition, Role, TableImage};
-use super::names::{Kind, Layout, Side, Stamp};
+use super::names::{Kind, Layout, Stamp, TableRole};
 
 pub const FILES: Partition = "files";
 /// Keys are hashed over the file groups that a reader finds, so it must find them all.
@@ -136,7 +136,7 @@ pub fn check_metadata_table(
     expected: &Snapshot,
     commits: &[Stamp],
 ) -> Result<(), String> {
-    let (data, metadata) = (&image[Side::Data], &image[Side::Metadata]);
+    let (data, metadata) = (&image[TableRole::Data], &image[TableRole::Metadata]);
     let Some(properties) = &data.properties else {
         return Ok(());
     };

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::avro::{Schema, array, map, optional, record};
 use crate::hudi::image::{DataFile, Group, Partition, Properties, Role};
-use crate::hudi::names::{Instant, Kind, Layout, Side, Stamp, State};
+use crate::hudi::names::{Instant, Kind, Layout, Stamp, State, TableRole};
 
 /// Plans hold absolute paths.
 const BASE: &str = "s3://source/t/";
@@ -48,8 +48,8 @@ fn file_id(group: Group) -> String {
     format!("g{}-0", group.id)
 }
 
-fn absolute(side: Side, file: &DataFile) -> String {
-    format!("{BASE}{}{}", side.root(), file.path())
+fn absolute(table_role: TableRole, file: &DataFile) -> String {
+    format!("{BASE}{}{}", table_role.root(), file.path())
 }
 
 fn by_partition(
@@ -191,7 +191,7 @@ pub fn replace_plan(kind: Kind) -> Content {
     Content::new(&SCHEMA, json!({"operationType": operation}))
 }
 
-pub fn clean_plan(side: Side, files: &Files, dropped: &[Partition]) -> Content {
+pub fn clean_plan(table_role: TableRole, files: &Files, dropped: &[Partition]) -> Content {
     static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
         let file = record("HoodieCleanFileInfo", &[("filePath", optional("string"))]);
         let fields = [
@@ -204,7 +204,7 @@ pub fn clean_plan(side: Side, files: &Files, dropped: &[Partition]) -> Content {
         Schema::new(record("HoodieCleanerPlan", &fields))
     });
     let paths = by_partition(files, |_, files| {
-        let info = |file: &Arc<DataFile>| json!({"filePath": absolute(side, file)});
+        let info = |file: &Arc<DataFile>| json!({"filePath": absolute(table_role, file)});
         files.into_iter().map(info).collect()
     });
     let value =
@@ -248,7 +248,7 @@ pub fn clean(stamp: Stamp, retained: Stamp, files: &Files, dropped: &[Partition]
     Content::new(&SCHEMA, value)
 }
 
-pub fn rollback_plan(side: Side, target: Instant, deleted: &Files) -> Content {
+pub fn rollback_plan(table_role: TableRole, target: Instant, deleted: &Files) -> Content {
     static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
         let fields = [
             ("partitionPath", string()),
@@ -261,7 +261,7 @@ pub fn rollback_plan(side: Side, target: Instant, deleted: &Files) -> Content {
         ];
         Schema::new(record("HoodieRollbackPlan", &fields))
     });
-    let request = |file: &Arc<DataFile>| json!({"partitionPath": file.group.partition, "filesToBeDeleted": [absolute(side, file)]});
+    let request = |file: &Arc<DataFile>| json!({"partitionPath": file.group.partition, "filesToBeDeleted": [absolute(table_role, file)]});
     let requests: Value = deleted.iter().map(request).collect();
     let value = json!({"instantToRollback": instant_info(target), "RollbackRequests": requests});
     Content::new(&SCHEMA, value)
@@ -294,7 +294,12 @@ pub struct Undoing {
     pub command_logs: Vec<Arc<DataFile>>,
 }
 
-pub fn rollback(side: Side, stamp: Stamp, target: Instant, undoing: &Undoing) -> Content {
+pub fn rollback(
+    table_role: TableRole,
+    stamp: Stamp,
+    target: Instant,
+    undoing: &Undoing,
+) -> Content {
     static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::new(rollback_schema()));
     let touched = [&undoing.deleted[..], &undoing.command_logs].concat();
     let partitions = by_partition(&touched, |partition, _| {
@@ -304,9 +309,9 @@ pub fn rollback(side: Side, stamp: Stamp, target: Instant, undoing: &Undoing) ->
         let failed = undoing.failed_logs.iter().filter(inside);
         json!({
             "partitionPath": partition,
-            "successDeleteFiles": Value::from_iter(deleted.map(|it| absolute(side, it))),
+            "successDeleteFiles": Value::from_iter(deleted.map(|it| absolute(table_role, it))),
             "failedDeleteFiles": [],
-            "rollbackLogFiles": Value::from_iter(commands.map(|it| (absolute(side, it), it.size))),
+            "rollbackLogFiles": Value::from_iter(commands.map(|it| (absolute(table_role, it), it.size))),
             // Hudi records 1 here, not the size.
             "logFilesFromFailedCommit": Value::from_iter(failed.map(|it| (it.name.clone(), 1))),
         })
@@ -373,14 +378,14 @@ pub fn index_plan(index: Partition) -> Content {
     Content::new(&SCHEMA, value)
 }
 
-pub fn properties(side: Side, merge_on_read: bool, properties: &Properties) -> Bytes {
+pub fn properties(table_role: TableRole, merge_on_read: bool, properties: &Properties) -> Bytes {
     let Properties {
         version,
         serial,
         available,
         inflight,
     } = properties;
-    let kind = match merge_on_read || side == Side::Metadata {
+    let kind = match merge_on_read || table_role == TableRole::Metadata {
         true => "MERGE_ON_READ",
         false => "COPY_ON_WRITE",
     };
@@ -392,9 +397,9 @@ pub fn properties(side: Side, merge_on_read: bool, properties: &Properties) -> B
         }
     };
     // The checksum is the CRC32 of `database.table`.
-    let (name, checksum) = match side {
-        Side::Data => ("t", 3_975_153_383_u32),
-        Side::Metadata => ("t_metadata", 4_229_199_345),
+    let (name, checksum) = match table_role {
+        TableRole::Data => ("t", 3_975_153_383_u32),
+        TableRole::Metadata => ("t_metadata", 4_229_199_345),
     };
     let (available, inflight) = (available.join(","), inflight.join(","));
     format!(

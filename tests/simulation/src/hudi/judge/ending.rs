@@ -6,7 +6,7 @@ use lakemirror_engine::{Scope, TableState};
 
 use super::{Judge, is_timeline, require};
 use crate::hudi::image::{Meaning, Object, TableImage};
-use crate::hudi::names::{Instant, Kind, Layout, Side, State};
+use crate::hudi::names::{Instant, Kind, Layout, State, TableRole};
 use crate::hudi::reading;
 use crate::hudi::record::NEVER;
 use crate::model::{Ending, Verdict};
@@ -33,7 +33,7 @@ impl Judge {
             state == TableState::InSync,
             "the table is {state:?}: {problem:?}"
         );
-        let (source, mirror) = (&self.source[Side::Data], &self.mirror[Side::Data]);
+        let (source, mirror) = (&self.source[TableRole::Data], &self.mirror[TableRole::Data]);
         self.check_same(ending, |object| self.is_wanted(object, ending.swept))?;
         if ending.swept {
             let (had, has) = (source.shown(), mirror.shown());
@@ -74,7 +74,9 @@ impl Judge {
     fn is_wanted(&self, object: &Object, swept: bool) -> bool {
         let is_replica = self.setup.scope == Scope::Table;
         match &object.meaning {
-            Meaning::Properties(_) | Meaning::Instant(_) => is_replica || object.side == Side::Data,
+            Meaning::Properties(_) | Meaning::Instant(_) => {
+                is_replica || object.table_role == TableRole::Data
+            }
             Meaning::File(_) | Meaning::IndexDefinitions => is_replica && swept,
             _ => false,
         }
@@ -82,12 +84,12 @@ impl Judge {
 
     /// A replica withholds what belongs to an instant that is still pending.
     fn may_be_absent(&self, object: &Object) -> bool {
-        let data = &self.source[Side::Data];
+        let data = &self.source[TableRole::Data];
         let pending: BTreeSet<u64> = data.pending().map(|it| it.stamp.millis).collect();
         self.setup.scope == Scope::Table
             && match &object.meaning {
                 Meaning::Instant(file) => {
-                    let is_withheld = object.side == Side::Metadata
+                    let is_withheld = object.table_role == TableRole::Metadata
                         || matches!(file.instant.kind, Kind::Clean | Kind::Rollback);
                     is_withheld && pending.contains(&file.instant.stamp.millis)
                 }
@@ -98,7 +100,7 @@ impl Judge {
 
     /// A loss of something that the mirror shows must raise the alarm.
     fn check_damaged_end(&self, state: TableState) -> Verdict {
-        let (source, mirror) = (&self.source[Side::Data], &self.mirror[Side::Data]);
+        let (source, mirror) = (&self.source[TableRole::Data], &self.mirror[TableRole::Data]);
         let is_lost = |(instant, _): (Instant, _)| {
             let states = source
                 .layout()
@@ -120,7 +122,7 @@ impl Judge {
             self.record.is_succeeded(generation, NEVER) && self.may_replace(generation)
         };
         require!(
-            self.mirror[Side::Data].properties.is_some() || last.is_none_or(is_retired),
+            self.mirror[TableRole::Data].properties.is_some() || last.is_none_or(is_retired),
             "the mirror is left as no table"
         );
         Ok(())

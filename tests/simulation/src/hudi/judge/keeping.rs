@@ -4,7 +4,7 @@ use lakemirror_engine::reserved;
 
 use super::{Change, Judge, require};
 use crate::hudi::image::{InstantFile, Meaning, Object};
-use crate::hudi::names::{Instant, Layout, Side, State};
+use crate::hudi::names::{Instant, Layout, State, TableRole};
 use crate::model::{MirrorWrite, Verdict};
 
 impl Judge {
@@ -46,7 +46,7 @@ impl Judge {
 
     /// It was archived, or moved to the other layout.
     fn lives_on(&self, file: &InstantFile) -> bool {
-        let moved = self.mirror[Side::Data].timeline(file.layout.other());
+        let moved = self.mirror[TableRole::Data].timeline(file.layout.other());
         let moved = moved.get(&file.instant);
         moved.is_some_and(|states| states[file.state as usize].is_some())
             || self.holds_completed(file.instant)
@@ -54,7 +54,7 @@ impl Judge {
 
     /// Anywhere, whether readers find it at this moment or not.
     fn holds_completed(&self, instant: Instant) -> bool {
-        let table = &self.mirror[Side::Data];
+        let table = &self.mirror[TableRole::Data];
         let is_active = |layout| {
             let states = table.timeline(layout).get(&instant);
             states.is_some_and(|states| states[State::Completed as usize].is_some())

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use lakemirror_engine::{Scope, reserved};
 
 use super::image::{Image, Meaning, Object, Partition, Properties};
-use super::names::{Instant, Side};
+use super::names::{Instant, TableRole};
 use super::record::Record;
 use crate::model::{MirrorWrite, Setup, Verdict};
 
@@ -132,7 +132,7 @@ impl Judge {
         let (like, meaning) = if let Some(folder) = write.key.strip_suffix("_version_") {
             let manifest = versions(&format!("{folder}manifest_{text}")).next()?;
             (manifest, Meaning::Pointer(text.parse().ok()?))
-        } else if write.key == Side::Data.properties() && self.setup.scope == Scope::Table {
+        } else if write.key == TableRole::Data.properties() && self.setup.scope == Scope::Table {
             versions(write.key).find_map(|it| Some((it, with_fewer_partitions(it, text)?)))?
         } else {
             return None;
@@ -140,7 +140,7 @@ impl Judge {
         Some(Arc::new(Object {
             key: write.key.to_owned(),
             bytes: bytes.clone(),
-            side: like.side,
+            table_role: like.table_role,
             generation: like.generation,
             meaning,
         }))
@@ -150,7 +150,7 @@ impl Judge {
 /// The data table's properties, instants and history.
 fn is_timeline(object: &Object) -> bool {
     use Meaning::{Archive, Instant, Manifest, Parquet, Pointer, Properties};
-    object.side == Side::Data
+    object.table_role == TableRole::Data
         && matches!(
             object.meaning,
             Properties(_) | Instant(_) | Parquet(_) | Manifest(..) | Pointer(_) | Archive(_)

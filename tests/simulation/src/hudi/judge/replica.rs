@@ -2,7 +2,7 @@
 
 use super::{Change, Judge, require};
 use crate::hudi::image::{Meaning, Object};
-use crate::hudi::names::{Kind, Layout, Side};
+use crate::hudi::names::{Kind, Layout, TableRole};
 use crate::hudi::reading::{self, FILES, check_metadata_table};
 use crate::model::Verdict;
 
@@ -11,7 +11,10 @@ impl Judge {
         if let (Some(deleted), None) = (change.before, change.after) {
             self.check_cause(deleted, change.played)?;
         }
-        let (data, metadata) = (&self.mirror[Side::Data], &self.mirror[Side::Metadata]);
+        let (data, metadata) = (
+            &self.mirror[TableRole::Data],
+            &self.mirror[TableRole::Metadata],
+        );
         let Some(properties) = &data.properties else {
             return Ok(());
         };
@@ -22,7 +25,7 @@ impl Judge {
             return Err(format!("the replica holds the plan of {plan:?}"));
         }
         if properties.available.contains(&FILES) && metadata.layout() == Some(Layout::V2) {
-            self.check_history(Side::Metadata)?;
+            self.check_history(TableRole::Metadata)?;
         }
         let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
         if self.is_reordered || self.is_overtaken_by_damage(generation, change.played) {
@@ -59,7 +62,7 @@ impl Judge {
 
     /// A data file goes only if a clean or a rollback named it, or no snapshot needs it any more.
     fn check_cause(&self, deleted: &Object, played: usize) -> Verdict {
-        let (Meaning::File(file), Side::Data) = (&deleted.meaning, deleted.side) else {
+        let (Meaning::File(file), TableRole::Data) = (&deleted.meaning, deleted.table_role) else {
             return Ok(());
         };
         let (record, generation) = (&self.record, deleted.generation);

@@ -6,7 +6,7 @@ use lakemirror_engine::Scope;
 
 use super::{Change, Judge, is_timeline, require};
 use crate::hudi::image::{InstantFile, Meaning, Object, Properties};
-use crate::hudi::names::{Instant, Kind, Layout, Side, State};
+use crate::hudi::names::{Instant, Kind, Layout, State, TableRole};
 use crate::hudi::record::NEVER;
 use crate::model::Verdict;
 
@@ -17,7 +17,7 @@ impl Judge {
         if let (Some(new), Some(Meaning::Properties(properties))) = (change.after, written) {
             self.check_new_properties(new, properties)?;
         }
-        let Some(layout) = self.mirror[Side::Data].layout() else {
+        let Some(layout) = self.mirror[TableRole::Data].layout() else {
             return deleted.map_or(Ok(()), |old| self.check_withdrawal(old, change.played));
         };
         self.check_generations(change.played)?;
@@ -38,7 +38,7 @@ impl Judge {
             (Some(Meaning::Instant(_)), _) | (_, Some(Meaning::Instant(_))) => Ok(()),
             _ => {
                 if layout == Layout::V2 {
-                    self.check_history(Side::Data)?;
+                    self.check_history(TableRole::Data)?;
                     self.check_manifests(change)?;
                 }
                 self.check_nothing_lost(change.played)?;
@@ -89,7 +89,8 @@ impl Judge {
     /// observer can tell that from a re-creation.
     fn looked_recreated(&self, properties: &Object, played: usize) -> bool {
         let latest = self.record.versions_of(&properties.key, played).next();
-        let timelines = [Layout::V1, Layout::V2].map(|it| self.mirror[Side::Data].timeline(it));
+        let timelines =
+            [Layout::V1, Layout::V2].map(|it| self.mirror[TableRole::Data].timeline(it));
         let instants = timelines.into_iter().flatten();
         let mut commits =
             instants.filter(|(it, [.., completed])| it.kind.is_write() && completed.is_some());
@@ -102,7 +103,7 @@ impl Judge {
 
     /// Once it has a completed instant, all of the timeline comes from one generation.
     fn check_generations(&self, played: usize) -> Verdict {
-        if !self.record.is_succeeded(0, played) || self.mirror[Side::Data].shown().is_empty() {
+        if !self.record.is_succeeded(0, played) || self.mirror[TableRole::Data].shown().is_empty() {
             return Ok(());
         }
         let objects = self.mirror.objects.values().filter(|it| is_timeline(it));
@@ -117,8 +118,8 @@ impl Judge {
     }
 
     /// `_version_` names a manifest that is there, and so is every file of every manifest.
-    pub(super) fn check_history(&self, side: Side) -> Verdict {
-        let table = &self.mirror[side];
+    pub(super) fn check_history(&self, table_role: TableRole) -> Verdict {
+        let table = &self.mirror[table_role];
         if let Some(live) = table.pointer {
             require!(
                 table.manifests.contains_key(&live),
@@ -140,7 +141,7 @@ impl Judge {
 
     /// The live manifest never falls, and the one before it stays for readers in mid-read.
     fn check_manifests(&mut self, change: &Change<'_>) -> Verdict {
-        let table = &self.mirror[Side::Data];
+        let table = &self.mirror[TableRole::Data];
         let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
         let live = (generation, table.live_manifest().unwrap_or(0));
         require!(
@@ -161,7 +162,7 @@ impl Judge {
 
     /// What a reader once found stays, unless the source undid it or was re-created.
     fn check_nothing_lost(&mut self, played: usize) -> Verdict {
-        let shown = self.mirror[Side::Data].shown();
+        let shown = self.mirror[TableRole::Data].shown();
         let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
         for instant in self.ever_shown.difference(&shown) {
             let life = &self.record.lives[instant];
@@ -179,7 +180,7 @@ impl Judge {
     /// Undone commits leave newest first. Archived ones leave oldest first, after their pending
     /// files: a hole hides data, and a pending file alone invites a rollback.
     fn check_removal(&self, removed: Instant, layout: Layout, played: usize) -> Verdict {
-        let (table, life) = (&self.mirror[Side::Data], &self.record.lives[&removed]);
+        let (table, life) = (&self.mirror[TableRole::Data], &self.record.lives[&removed]);
         let mut writes = table.completed_writes().into_iter();
         if life.condemned < played || removed.kind == Kind::Savepoint {
             let was_on_top =
@@ -204,7 +205,7 @@ impl Judge {
     /// With its newest completion, the mirror shows all that completed earlier, and nothing that
     /// the source had undone by then.
     fn check_order(&mut self, change: &Change<'_>) -> Verdict {
-        let (table, lives) = (&self.mirror[Side::Data], &self.record.lives);
+        let (table, lives) = (&self.mirror[TableRole::Data], &self.record.lives);
         let active = table.completed().map(|(instant, _)| instant);
         let active: Vec<Instant> = active.filter(|it| it.kind != Kind::Savepoint).collect();
         let Some(newest) = active.iter().max_by_key(|it| lives[it].completed) else {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Archiving, Writer};
 use crate::hudi::encoding::history::{self, Entry};
 use crate::hudi::image::{Meaning, Object, Role};
-use crate::hudi::names::{Instant, Kind, Layout, Side, State};
+use crate::hudi::names::{Instant, Kind, Layout, State, TableRole};
 use crate::hudi::reading;
 
 const KEPT_MANIFESTS: u32 = 2;
@@ -22,13 +22,13 @@ impl Writer {
             }
             instants => instants,
         };
-        self.archive_instants(Side::Data, &instants)
+        self.archive_instants(TableRole::Data, &instants)
     }
 
     /// Commits go oldest first, up to the first that must stay; cleans and rollbacks on their own.
     fn archivable(&self) -> Vec<Instant> {
-        let data = &self.source[Side::Data];
-        let mut logs = reading::visible(&self.source[Side::Metadata]);
+        let data = &self.source[TableRole::Data];
+        let mut logs = reading::visible(&self.source[TableRole::Metadata]);
         logs.retain(|file| file.role == Role::Log);
         let is_compacted = |it: &Instant| logs.iter().all(|log| log.by != it.stamp);
         let is_cleaned = |instant: &Instant| {
@@ -60,85 +60,94 @@ impl Writer {
         instants
     }
 
-    pub(super) fn archive_instants(&mut self, side: Side, instants: &[Instant]) -> Option<()> {
+    pub(super) fn archive_instants(
+        &mut self,
+        table_role: TableRole,
+        instants: &[Instant],
+    ) -> Option<()> {
         instants.first()?;
-        let (layout, archiving) = (self.layout(side), self.config.archiving);
+        let (layout, archiving) = (self.layout(table_role), self.config.archiving);
         let closes_late = layout == Layout::V1 && archiving == Archiving::AfterDeletes;
         match layout {
-            Layout::V2 if self.source[side].pointer.is_some() && self.dice.percent(10) => {
+            Layout::V2 if self.source[table_role].pointer.is_some() && self.rng.percent(10) => {
                 // The archiver dies, and the next one writes the same names again.
-                let parquet = self.put_parquet(side, instants, 0, false);
-                self.put_manifest(side, &[], parquet);
+                let parquet = self.put_parquet(table_role, instants, 0, false);
+                self.put_manifest(table_role, &[], parquet);
                 return Some(());
             }
             Layout::V2 => {
-                let parquet = self.put_parquet(side, instants, 0, false);
-                self.publish(side, &[], parquet);
+                let parquet = self.put_parquet(table_role, instants, 0, false);
+                self.publish(table_role, &[], parquet);
             }
             Layout::V1 if closes_late => {}
-            Layout::V1 => self.put_archive(side, instants, archiving == Archiving::Appending),
+            Layout::V1 => self.put_archive(table_role, instants, archiving == Archiving::Appending),
         }
         self.linger();
         let began = self.now();
         for &instant in instants {
-            self.delete_state(side, instant, State::Requested);
-            self.delete_state(side, instant, State::Inflight);
+            self.delete_state(table_role, instant, State::Requested);
+            self.delete_state(table_role, instant, State::Inflight);
         }
         for &instant in instants {
-            self.delete_state(side, instant, State::Completed);
+            self.delete_state(table_role, instant, State::Completed);
         }
         if closes_late {
             self.linger();
-            for &instant in instants.iter().filter(|_| side == Side::Data) {
+            for &instant in instants.iter().filter(|_| table_role == TableRole::Data) {
                 self.life(instant).in_limbo = began..self.now() + 1;
             }
-            self.put_archive(side, instants, false);
+            self.put_archive(table_role, instants, false);
         }
         if layout == Layout::V2 {
-            self.compact_history(side);
+            self.compact_history(table_role);
         }
         Some(())
     }
 
-    fn entries(&self, side: Side, instants: &[Instant]) -> Vec<Entry<'_>> {
+    fn entries(&self, table_role: TableRole, instants: &[Instant]) -> Vec<Entry<'_>> {
         let entry = |instant: &Instant| {
-            let [_, _, content] = &self.memory.contents[side as usize][instant];
+            let [_, _, content] = &self.memory.contents[table_role as usize][instant];
             Entry {
                 instant: *instant,
-                completion: self.memory.completions[side as usize][instant],
+                completion: self.memory.completions[table_role as usize][instant],
                 content: content.as_ref().expect("it was completed"),
             }
         };
         instants.iter().map(entry).collect()
     }
 
-    pub(super) fn put_archive(&mut self, side: Side, instants: &[Instant], append: bool) {
-        let last = side.archive(self.memory.archives[side as usize]);
+    pub(super) fn put_archive(
+        &mut self,
+        table_role: TableRole,
+        instants: &[Instant],
+        append: bool,
+    ) {
+        let last = table_role.archive(self.memory.archives[table_role as usize]);
         let last = self.source.objects.get(&last).filter(|_| append).cloned();
-        let block = history::archive_block(&self.entries(side, instants));
+        let block = history::archive_block(&self.entries(table_role, instants));
         let (bytes, instants) = match last {
             Some(last) => (
                 [&last.bytes[..], &block].concat(),
                 [last.archived(), instants].concat(),
             ),
             None => {
-                self.memory.archives[side as usize] += 1;
+                self.memory.archives[table_role as usize] += 1;
                 (block, instants.to_vec())
             }
         };
-        let key = side.archive(self.memory.archives[side as usize]);
-        self.put(side, key, bytes.into(), Meaning::Archive(instants));
+        let key = table_role.archive(self.memory.archives[table_role as usize]);
+        self.put(table_role, key, bytes.into(), Meaning::Archive(instants));
     }
 
     /// Hudi 0.x can merge small archives into a new one.
     pub(super) fn merge_archives(&mut self) -> Option<()> {
-        let (side, data) = (Side::Data, &self.source[Side::Data]);
+        let (table_role, data) = (TableRole::Data, &self.source[TableRole::Data]);
         let inputs: Vec<String> = data.archives.keys().cloned().collect();
-        (inputs.len() > 1 && self.layout(side) == Layout::V1).then_some(())?;
+        (inputs.len() > 1 && self.layout(table_role) == Layout::V1).then_some(())?;
         let instants: Vec<Instant> = data.history(Layout::V1).into_iter().collect();
         let plan = ".hoodie/archived/mergeArchivePlan";
-        self.put(side, plan.to_owned(), Bytes::new(), Meaning::Scratch);
-        self.put_archive(side, &instants, false);
+        self.put(table_role, plan.to_owned(), Bytes::new(), Meaning::Scratch);
+        self.put_archive(table_role, &instants, false);
         inputs.iter().for_each(|input| self.delete(input));
         self.delete(plan);
         Some(())
@@ -147,7 +156,7 @@ impl Writer {
     /// An upgrade names its parquet with the range reversed.
     pub(super) fn put_parquet(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         instants: &[Instant],
         level: usize,
         reversed: bool,
@@ -156,46 +165,56 @@ impl Writer {
         if reversed {
             (first, last) = (last, first);
         }
-        let key = side.history(&format!("{first}_{last}_{level}.parquet"));
-        let bytes = history::parquet(&self.entries(side, instants));
+        let key = table_role.history(&format!("{first}_{last}_{level}.parquet"));
+        let bytes = history::parquet(&self.entries(table_role, instants));
         let bytes = bytes.expect("writing to memory cannot fail");
         self.delete(&key);
-        self.put(side, key, bytes, Meaning::Parquet(instants.to_vec()))
+        self.put(table_role, key, bytes, Meaning::Parquet(instants.to_vec()))
     }
 
-    fn put_manifest(&mut self, side: Side, removed: &[Arc<Object>], added: Arc<Object>) -> u32 {
-        let table = &self.source[side];
+    fn put_manifest(
+        &mut self,
+        table_role: TableRole,
+        removed: &[Arc<Object>],
+        added: Arc<Object>,
+    ) -> u32 {
+        let table = &self.source[table_role];
         let number = table.live_manifest().unwrap_or(0) + 1;
         let mut files = table.live_parquets().to_vec();
         files.retain(|file| removed.iter().all(|it| it.key != file.key));
         files.push(added);
-        let key = side.history(&format!("manifest_{number}"));
+        let key = table_role.history(&format!("manifest_{number}"));
         let bytes = history::manifest(&files);
         self.delete(&key);
-        if self.dice.percent(5) {
+        if self.rng.percent(5) {
             let temporary = format!("{key}.0a1b2c3d-0000-4000-8000-000000000000");
-            self.put(side, temporary, Bytes::new(), Meaning::Scratch);
+            self.put(table_role, temporary, Bytes::new(), Meaning::Scratch);
         }
-        self.put(side, key, bytes, Meaning::Manifest(number, files));
+        self.put(table_role, key, bytes, Meaning::Manifest(number, files));
         number
     }
 
     /// The manifest, then `_version_`, which is deleted first and which a crash can leave absent.
-    pub(super) fn publish(&mut self, side: Side, removed: &[Arc<Object>], added: Arc<Object>) {
-        let number = self.put_manifest(side, removed, added);
-        let key = side.history("_version_");
+    pub(super) fn publish(
+        &mut self,
+        table_role: TableRole,
+        removed: &[Arc<Object>],
+        added: Arc<Object>,
+    ) {
+        let number = self.put_manifest(table_role, removed, added);
+        let key = table_role.history("_version_");
         self.delete(&key);
         self.linger();
-        if !self.dice.percent(8) {
+        if !self.rng.percent(8) {
             let bytes = number.to_string().into();
-            self.put(side, key, bytes, Meaning::Pointer(number));
+            self.put(table_role, key, bytes, Meaning::Pointer(number));
         }
     }
 
-    fn compact_history(&mut self, side: Side) {
+    fn compact_history(&mut self, table_role: TableRole) {
         for level in 0.. {
             let suffix = format!("_{level}.parquet");
-            let mut inputs = self.source[side].live_parquets().to_vec();
+            let mut inputs = self.source[table_role].live_parquets().to_vec();
             inputs.retain(|parquet| parquet.key.ends_with(&suffix));
             if inputs.len() < self.config.merged_parquets {
                 break;
@@ -203,14 +222,14 @@ impl Writer {
             let instants = inputs.iter().flat_map(|parquet| parquet.archived());
             let mut instants: Vec<Instant> = instants.copied().collect();
             instants.sort_unstable();
-            let merged = self.put_parquet(side, &instants, level + 1, false);
-            self.publish(side, &inputs, merged);
+            let merged = self.put_parquet(table_role, &instants, level + 1, false);
+            self.publish(table_role, &inputs, merged);
         }
-        let live = self.source[side].live_manifest().unwrap_or(0);
+        let live = self.source[table_role].live_manifest().unwrap_or(0);
         for number in 1..=live.saturating_sub(KEPT_MANIFESTS) {
-            self.delete(&side.history(&format!("manifest_{number}")));
+            self.delete(&table_role.history(&format!("manifest_{number}")));
         }
-        let table = &self.source[side];
+        let table = &self.source[table_role];
         let is_named = |key: &String| table.manifests.values().flatten().any(|it| it.key == *key);
         let unnamed = table.parquets.keys().filter(|key| !is_named(key));
         for key in unnamed.cloned().collect::<Vec<_>>() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Clean, Writer};
 use crate::hudi::encoding::metadata;
 use crate::hudi::image::{DataFile, Effect, Entries, Partition};
-use crate::hudi::names::{Kind, Side};
+use crate::hudi::names::{Kind, TableRole};
 
 impl Writer {
     /// Finishes the planned clean, or plans one and perhaps leaves it for later.
@@ -31,11 +31,11 @@ impl Writer {
             needed.iter().any(same_slice) || current.iter().any(follows)
         };
         let (kept, files): (Vec<_>, Vec<_>) =
-            (self.source[Side::Data].files.values().cloned()).partition(is_needed);
+            (self.source[TableRole::Data].files.values().cloned()).partition(is_needed);
         files.first()?;
         let retained = retained.first()?.0.stamp;
 
-        let at_once = self.dice.percent(75);
+        let at_once = self.rng.percent(75);
         let mut dropped: Vec<Partition> = files.iter().map(|it| it.group.partition).collect();
         dropped.retain(|it| at_once && kept.iter().all(|file| file.group.partition != *it));
         dropped.sort_unstable();
@@ -47,7 +47,7 @@ impl Writer {
             dropped,
             retained,
         };
-        self.plan_clean(Side::Data, &clean);
+        self.plan_clean(TableRole::Data, &clean);
         self.memory.clean = Some(clean);
         if at_once {
             self.finish_clean();
@@ -57,24 +57,24 @@ impl Writer {
 
     pub(super) fn finish_clean(&mut self) -> Option<()> {
         let clean = self.memory.clean.take()?;
-        self.run_clean(Side::Data, &clean);
+        self.run_clean(TableRole::Data, &clean);
         Some(())
     }
 
-    pub(super) fn plan_clean(&mut self, side: Side, clean: &Clean) {
+    pub(super) fn plan_clean(&mut self, table_role: TableRole, clean: &Clean) {
         self.doom(&clean.files);
-        let plan = metadata::clean_plan(side, &clean.files, &clean.dropped);
-        self.request_instant(side, clean.instant, Some(plan.clone()));
-        self.start(side, clean.instant, Some(plan));
+        let plan = metadata::clean_plan(table_role, &clean.files, &clean.dropped);
+        self.request_instant(table_role, clean.instant, Some(plan.clone()));
+        self.start(table_role, clean.instant, Some(plan));
     }
 
-    pub(super) fn run_clean(&mut self, side: Side, clean: &Clean) {
-        self.delete_files(side, &clean.files);
+    pub(super) fn run_clean(&mut self, table_role: TableRole, clean: &Clean) {
+        self.delete_files(table_role, &clean.files);
         for partition in &clean.dropped {
             self.delete_under(&format!("{partition}/"));
         }
         let stamp = clean.instant.stamp;
-        if side == Side::Data {
+        if table_role == TableRole::Data {
             let entries = Entries {
                 removed: clean.files.iter().map(|file| file.serial).collect(),
                 ..Entries::default()
@@ -82,6 +82,6 @@ impl Writer {
             self.tell_metadata_table(stamp, entries);
         }
         let content = metadata::clean(stamp, clean.retained, &clean.files, &clean.dropped);
-        self.complete(side, clean.instant, content, Effect::default());
+        self.complete(table_role, clean.instant, content, Effect::default());
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{Job, PARTITIONS, Writer};
 use crate::hudi::encoding::metadata;
 use crate::hudi::image::{DataFile, Effect, Entries, Group, Meaning, Partition, Role};
-use crate::hudi::names::{Instant, Kind, Layout, Side};
+use crate::hudi::names::{Instant, Kind, Layout, TableRole};
 
 const CONCURRENT_JOBS: usize = 3;
 
@@ -38,10 +38,10 @@ impl Writer {
 
     fn write_base(&mut self, job: &mut Job, group: Group) {
         let (stamp, none) = (job.instant.stamp, Entries::default);
-        let base = self.put_file(Side::Data, group, stamp, Role::Base, none());
+        let base = self.put_file(TableRole::Data, group, stamp, Role::Base, none());
         job.files.push(base);
         if self.config.change_data && job.instant.kind <= Kind::Compaction {
-            let changes = self.put_file(Side::Data, group, stamp, Role::Changes, none());
+            let changes = self.put_file(TableRole::Data, group, stamp, Role::Changes, none());
             job.files.push(changes);
         }
     }
@@ -59,31 +59,31 @@ impl Writer {
             false => Kind::Commit,
         });
         // A writer takes its time first, so the rollback that it starts has a later one.
-        if self.dice.percent(50) {
+        if self.rng.percent(50) {
             self.roll_back_failed();
         }
         let is_alone = self.is_idle();
-        self.request_instant(Side::Data, instant, None);
+        self.request_instant(TableRole::Data, instant, None);
         if is_alone && !self.initialise_metadata_table() {
-            let compacts_late = self.layout(Side::Data) == Layout::V2 && self.dice.percent(25);
+            let compacts_late = self.layout(TableRole::Data) == Layout::V2 && self.rng.percent(25);
             compacts_late.then(|| self.compact_metadata_table());
         }
-        self.start(Side::Data, instant, Some(metadata::workload(1)));
-        if self.dice.percent(10) {
+        self.start(TableRole::Data, instant, Some(metadata::workload(1)));
+        if self.rng.percent(10) {
             let marker = format!(".hoodie/.temp/{}/MARKERS0", instant.stamp);
-            self.put(Side::Data, marker, Bytes::new(), Meaning::Scratch);
+            self.put(TableRole::Data, marker, Bytes::new(), Meaning::Scratch);
         }
         let mut job = Job::new(instant, Vec::new(), Vec::new());
         let mut free = self.free_groups(true);
-        self.dice.shuffle(&mut free);
-        for _ in 0..self.dice.within(1..=2) {
-            let existing = free.pop().filter(|_| self.dice.percent(75));
-            let partition = self.dice.pick(&PARTITIONS);
+        self.rng.shuffle(&mut free);
+        for _ in 0..self.rng.within(1..=2) {
+            let existing = free.pop().filter(|_| self.rng.percent(75));
+            let partition = self.rng.pick(&PARTITIONS);
             let group = existing.unwrap_or_else(|| self.new_group(partition));
             job.groups.push(group);
             if existing.is_some() && self.config.merge_on_read {
                 let entries = Entries::default();
-                let log = self.put_file(Side::Data, group, instant.stamp, Role::Log, entries);
+                let log = self.put_file(TableRole::Data, group, instant.stamp, Role::Log, entries);
                 job.files.push(log);
             } else {
                 self.write_base(&mut job, group);
@@ -91,8 +91,13 @@ impl Writer {
         }
         if self.stressed.contains(&"task retries") {
             let (group, entries) = (self.new_group(job.groups[0].partition), Entries::default());
-            job.strays
-                .push(self.put_file(Side::Data, group, instant.stamp, Role::Base, entries));
+            job.strays.push(self.put_file(
+                TableRole::Data,
+                group,
+                instant.stamp,
+                Role::Base,
+                entries,
+            ));
         }
         self.memory.jobs.push(job);
         Some(())
@@ -128,7 +133,7 @@ impl Writer {
 
     fn begin_replacement(&mut self, kind: Kind) -> Option<()> {
         self.has_room()?;
-        let partition = self.dice.pick(&PARTITIONS);
+        let partition = self.rng.pick(&PARTITIONS);
         let mut groups = self.free_groups(false);
         groups.retain(|group| group.partition == partition);
         groups.first()?;
@@ -137,9 +142,9 @@ impl Writer {
     }
 
     fn schedule(&mut self, job: Job, plan: metadata::Content) -> Option<()> {
-        self.request_instant(Side::Data, job.instant, Some(plan));
+        self.request_instant(TableRole::Data, job.instant, Some(plan));
         self.memory.jobs.push(job);
-        if self.dice.percent(50) {
+        if self.rng.percent(50) {
             self.finish_job(self.memory.jobs.len() - 1);
         }
         Some(())
@@ -148,14 +153,14 @@ impl Writer {
     fn pick_job(&mut self, fits: impl Fn(&Job) -> bool) -> Option<usize> {
         let jobs = &self.memory.jobs;
         let fitting: Vec<usize> = (0..jobs.len()).filter(|&it| fits(&jobs[it])).collect();
-        (!fitting.is_empty()).then(|| self.dice.pick(&fitting))
+        (!fitting.is_empty()).then(|| self.rng.pick(&fitting))
     }
 
     /// In any order, and sometimes all at once, which tears a paged listing most easily.
     pub(super) fn finish_any_job(&mut self) -> Option<()> {
         let job = self.pick_job(|job| !job.failed)?;
         self.finish_job(job);
-        if self.dice.percent(50) {
+        if self.rng.percent(50) {
             self.finish_any_job();
         }
         Some(())
@@ -165,28 +170,28 @@ impl Writer {
         let mut job = self.memory.jobs.remove(index);
         let Instant { stamp, kind } = job.instant;
         if kind >= Kind::Compaction {
-            self.start(Side::Data, job.instant, None);
+            self.start(TableRole::Data, job.instant, None);
             let outputs = match kind {
                 Kind::Compaction => job.groups.clone(),
                 // An overwrite with no output drops the partition.
-                Kind::Overwrite if self.dice.percent(50) => Vec::new(),
+                Kind::Overwrite if self.rng.percent(50) => Vec::new(),
                 _ => vec![self.new_group(job.groups[0].partition)],
             };
             for group in outputs {
                 self.write_base(&mut job, group);
             }
-        } else if self.dice.percent(5) {
-            self.start(Side::Data, job.instant, Some(metadata::workload(2)));
+        } else if self.rng.percent(5) {
+            self.start(TableRole::Data, job.instant, Some(metadata::workload(2)));
         }
         self.doom(&job.strays);
-        self.delete_files(Side::Data, &job.strays);
+        self.delete_files(TableRole::Data, &job.strays);
         self.tell_metadata_table(stamp, job.entries());
         let content = metadata::commit(kind, &job.files, &job.replaced);
         let effect = Effect {
             replaced: job.replaced,
             ..Effect::default()
         };
-        self.complete(Side::Data, job.instant, content, effect);
+        self.complete(TableRole::Data, job.instant, content, effect);
         let files = self.note_reading();
         self.memory.snapshots.push((job.instant, files));
         self.delete(&format!(".hoodie/.temp/{stamp}/MARKERS0"));
@@ -202,7 +207,7 @@ impl Writer {
         let job = &mut self.memory.jobs[index];
         job.failed = true;
         let (stamp, entries) = (job.instant.stamp, job.entries());
-        if self.dice.percent(50) {
+        if self.rng.percent(50) {
             self.tell_metadata_table(stamp, entries);
         }
         Some(())
@@ -210,7 +215,7 @@ impl Writer {
 
     /// Nothing is pending on the data table.
     pub(super) fn is_idle(&self) -> bool {
-        self.source[Side::Data].pending().next().is_none()
+        self.source[TableRole::Data].pending().next().is_none()
     }
 
     /// Ends everything that is pending.

@@ -4,22 +4,22 @@ use lakemirror_engine::Scope;
 
 use super::{Archiving, Config, Memory, Writer};
 use crate::hudi::image::{InstantFile, Meaning, Properties};
-use crate::hudi::names::{Instant, Layout, Side};
+use crate::hudi::names::{Instant, Layout, TableRole};
 use crate::hudi::record::{Generation, NEVER};
 
 impl Writer {
     /// The first commit has no rival, whose files would be older than the timeline.
     pub(super) fn create(&mut self) {
-        let (dice, stressed) = (&mut self.dice, self.stressed);
+        let (rng, stressed) = (&mut self.rng, self.stressed);
         let has_metadata_table = if self.scope == Scope::Table { 70 } else { 4 };
         self.config = Config {
-            merge_on_read: dice.percent(50) || stressed.contains(&"merge-on-read"),
-            metadata_table: dice.percent(has_metadata_table) || stressed.contains(&"index"),
-            change_data: dice.percent(10),
-            active_commits: dice.pick(&[1, 2, 2, 3]),
-            retained_commits: dice.pick(&[1, 1, 2]),
-            merged_parquets: dice.pick(&[2, 2, 3]),
-            archiving: dice.pick(&[
+            merge_on_read: rng.percent(50) || stressed.contains(&"merge-on-read"),
+            metadata_table: rng.percent(has_metadata_table) || stressed.contains(&"index"),
+            change_data: rng.percent(10),
+            active_commits: rng.pick(&[1, 2, 2, 3]),
+            retained_commits: rng.pick(&[1, 1, 2]),
+            merged_parquets: rng.pick(&[2, 2, 3]),
+            archiving: rng.pick(&[
                 Archiving::AfterDeletes,
                 Archiving::AfterDeletes,
                 Archiving::BeforeDeletes,
@@ -27,7 +27,7 @@ impl Writer {
             ]),
         };
         let properties = Properties {
-            version: match dice.pick(&[6, 6, 8, 9, 9]) {
+            version: match rng.pick(&[6, 6, 8, 9, 9]) {
                 _ if stressed.contains(&"version 6") => 6,
                 _ if stressed.contains(&"version 9") => 9,
                 version => version,
@@ -39,22 +39,22 @@ impl Writer {
             created: self.now(),
             damaged: NEVER,
         });
-        self.put_properties(Side::Data, properties);
+        self.put_properties(TableRole::Data, properties);
         self.note_reading();
         self.linger();
         self.commit();
     }
 
     pub(super) fn rewrite_properties(&mut self) -> Option<()> {
-        self.edit_properties(Side::Data, |_| {});
+        self.edit_properties(TableRole::Data, |_| {});
         Some(())
     }
 
     /// Everything is compacted, the metadata table goes first, and the properties last.
     pub(super) fn change_version(&mut self) -> Option<()> {
-        let version = match self.properties(Side::Data).version {
-            6 => self.dice.pick(&[8, 9]),
-            8 => self.dice.pick(&[6, 9]),
+        let version = match self.properties(TableRole::Data).version {
+            6 => self.rng.pick(&[8, 9]),
+            8 => self.rng.pick(&[6, 9]),
             _ => 6,
         };
         self.drain();
@@ -65,9 +65,9 @@ impl Writer {
         snapshots.drain(..snapshots.len() - 1);
         if self.has_metadata_table() {
             self.compact_metadata_table();
-            self.convert(Side::Metadata, version);
+            self.convert(TableRole::Metadata, version);
         }
-        self.convert(Side::Data, version);
+        self.convert(TableRole::Data, version);
         if version == 6 && self.has_metadata_table() {
             let stamp = self.stamp();
             self.tell_metadata_table(stamp, Default::default());
@@ -75,32 +75,34 @@ impl Writer {
         Some(())
     }
 
-    fn convert(&mut self, side: Side, version: u8) {
-        let (from, to) = (self.layout(side), Layout::of_version(version));
+    fn convert(&mut self, table_role: TableRole, version: u8) {
+        let (from, to) = (self.layout(table_role), Layout::of_version(version));
         if from != to {
-            self.move_instants(side, to);
-            let table = &self.source[side];
+            self.move_instants(table_role, to);
+            let table = &self.source[table_role];
             let (old, known) = (table.history(from), table.history(to));
             let new: Vec<Instant> = old.difference(&known).copied().collect();
             match to {
                 _ if new.is_empty() => {}
-                Layout::V1 => self.put_archive(side, &Vec::from_iter(old), false),
+                Layout::V1 => self.put_archive(table_role, &Vec::from_iter(old), false),
                 Layout::V2 => {
-                    let parquet = self.put_parquet(side, &new, 0, true);
-                    self.publish(side, &[], parquet);
+                    let parquet = self.put_parquet(table_role, &new, 0, true);
+                    self.publish(table_role, &[], parquet);
                 }
             }
             self.linger();
         }
-        self.edit_properties(side, |properties| properties.version = version);
+        self.edit_properties(table_role, |properties| properties.version = version);
     }
 
     /// Meanwhile the properties still select the old folder, which drains.
-    fn move_instants(&mut self, side: Side, layout: Layout) {
-        let files = self.source[side].active().flat_map(|(_, states)| states);
+    fn move_instants(&mut self, table_role: TableRole, layout: Layout) {
+        let files = self.source[table_role]
+            .active()
+            .flat_map(|(_, states)| states);
         for old in files.flatten().cloned().collect::<Vec<_>>() {
             if let Meaning::Instant(file) = &old.meaning {
-                if side == Side::Data && layout == Layout::V1 {
+                if table_role == TableRole::Data && layout == Layout::V1 {
                     let now = self.now();
                     let life = self.life(file.instant);
                     life.rewritten = life.rewritten.min(now);
@@ -109,7 +111,7 @@ impl Writer {
                     layout,
                     ..file.clone()
                 };
-                self.put_instant_file(side, moved);
+                self.put_instant_file(table_role, moved);
                 self.delete(&old.key);
             }
         }
@@ -124,17 +126,17 @@ impl Writer {
 
     /// What a person or a lifecycle rule does, after which no writer goes on.
     pub(super) fn damage(&mut self) {
-        self.clock += self.dice.pick(&[0, 3000]);
-        match self.dice.within(0..=3) {
+        self.clock += self.rng.pick(&[0, 3000]);
+        match self.rng.within(0..=3) {
             0 => {
                 self.begin_damage();
-                self.delete(&Side::Data.properties());
+                self.delete(&TableRole::Data.properties());
             }
             1 => {
-                let completed = self.source[Side::Data].completed();
+                let completed = self.source[TableRole::Data].completed();
                 let writes = completed.filter(|(instant, _)| instant.kind.is_write());
                 let writes: Vec<_> = writes.map(|(it, file)| (it, file.key.clone())).collect();
-                let (instant, key) = self.dice.pick(&writes);
+                let (instant, key) = self.rng.pick(&writes);
                 self.begin_damage();
                 self.life(instant).lost = self.now();
                 self.delete(&key);
@@ -152,14 +154,14 @@ impl Writer {
     pub(super) fn remove_everything(&mut self) {
         self.begin_damage();
         let mut keys: Vec<String> = self.source.objects.keys().cloned().collect();
-        match self.dice.within(0..=2) {
-            0 => self.dice.shuffle(&mut keys),
+        match self.rng.within(0..=2) {
+            0 => self.rng.shuffle(&mut keys),
             1 => keys.reverse(),
             _ => {}
         }
         for key in keys {
             if let Meaning::Instant(file) = &self.source.objects[&key].meaning
-                && self.source.objects[&key].side == Side::Data
+                && self.source.objects[&key].table_role == TableRole::Data
             {
                 let (instant, now) = (file.instant, self.now());
                 let life = self.life(instant);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::{Clean, Writer};
 use crate::hudi::encoding::metadata::{self, Undoing};
 use crate::hudi::image::{DataFile, Effect, Entries, Group, Meaning, Partition, Properties, Role};
-use crate::hudi::names::{Instant, Kind, Layout, Side, Stamp};
+use crate::hudi::names::{Instant, Kind, Layout, Stamp, TableRole};
 use crate::hudi::reading::{self, FILES, INDEX_GROUPS};
 
-const SIDE: Side = Side::Metadata;
+const METADATA: TableRole = TableRole::Metadata;
 const INDEX: Partition = "record_index";
 
 /// The digits that version 6 appends to the times of the metadata table's own instants.
@@ -30,11 +30,11 @@ fn group(partition: Partition, number: usize) -> Group {
 
 impl Writer {
     pub(super) fn has_metadata_table(&self) -> bool {
-        self.source[SIDE].properties.is_some()
+        self.source[METADATA].properties.is_some()
     }
 
     fn suffixed(&self, stamp: Stamp, suffix: Suffix) -> Stamp {
-        match self.layout(SIDE) {
+        match self.layout(METADATA) {
             Layout::V1 => Stamp {
                 suffix: suffix as u8,
                 ..stamp
@@ -62,12 +62,13 @@ impl Writer {
         plan: Option<metadata::Content>,
         files: Vec<(Group, Role, Entries)>,
     ) {
-        self.request_instant(SIDE, instant, plan);
-        self.start(SIDE, instant, None);
-        let put = |(group, role, entries)| self.put_file(SIDE, group, instant.stamp, role, entries);
+        self.request_instant(METADATA, instant, plan);
+        self.start(METADATA, instant, None);
+        let put =
+            |(group, role, entries)| self.put_file(METADATA, group, instant.stamp, role, entries);
         let files: Vec<Arc<DataFile>> = files.into_iter().map(put).collect();
         let content = metadata::commit(instant.kind, &files, &[]);
-        self.complete(SIDE, instant, content, Effect::default());
+        self.complete(METADATA, instant, content, Effect::default());
     }
 
     fn delta_commit(&mut self, stamp: Stamp, files: Vec<(Group, Role, Entries)>) {
@@ -80,21 +81,31 @@ impl Writer {
         if !self.config.metadata_table || self.has_metadata_table() {
             return false;
         }
-        let version = self.properties(Side::Data).version;
+        let version = self.properties(TableRole::Data).version;
         let properties = Properties {
             version,
             ..Properties::default()
         };
-        self.put_properties(SIDE, properties);
+        self.put_properties(METADATA, properties);
         let stamp = Stamp::at(if version < 8 { 10 } else { 0 });
         let entries = Entries {
-            added: self.source[Side::Data].files.values().cloned().collect(),
+            added: self.source[TableRole::Data]
+                .files
+                .values()
+                .cloned()
+                .collect(),
             ..Entries::default()
         };
         let files = group(FILES, 0);
-        self.put_file(SIDE, files, stamp, Role::Placeholder, Entries::default());
+        self.put_file(
+            METADATA,
+            files,
+            stamp,
+            Role::Placeholder,
+            Entries::default(),
+        );
         self.delta_commit(stamp, vec![(files, Role::Base, entries)]);
-        self.edit_properties(Side::Data, |it| it.available = vec![FILES]);
+        self.edit_properties(TableRole::Data, |it| it.available = vec![FILES]);
         self.spoil_savepoint();
         true
     }
@@ -102,11 +113,11 @@ impl Writer {
     /// The keys go first, as Hudi clears them before it deletes anything.
     pub(super) fn drop_metadata_table(&mut self) -> Option<()> {
         (self.has_metadata_table() && self.memory.indexing.is_none()).then_some(())?;
-        self.edit_properties(Side::Data, |it| {
+        self.edit_properties(TableRole::Data, |it| {
             (it.available, it.inflight) = (vec![], vec![])
         });
-        self.delete_under(SIDE.root());
-        self.memory.archives[SIDE as usize] = 0;
+        self.delete_under(METADATA.root());
+        self.memory.archives[METADATA as usize] = 0;
         Some(())
     }
 
@@ -117,14 +128,14 @@ impl Writer {
         }
         let commits = std::mem::take(&mut entries.commits);
         let mut logs = vec![(group(FILES, 0), Role::Log, entries)];
-        let properties = self.properties(Side::Data);
+        let properties = self.properties(TableRole::Data);
         let is_indexed = [properties.available, properties.inflight].concat();
         if is_indexed.contains(&INDEX) && !commits.is_empty() {
             let entries = Entries {
                 commits,
                 ..Entries::default()
             };
-            let group = group(INDEX, usize::from(self.dice.percent(25)));
+            let group = group(INDEX, usize::from(self.rng.percent(25)));
             logs.push((group, Role::Log, entries));
         }
         self.delta_commit(stamp, logs);
@@ -132,10 +143,10 @@ impl Writer {
 
     /// Hudi refuses to undo a commit that a base file of the metadata table already holds.
     pub(super) fn metadata_table_can_undo(&self, stamp: Stamp) -> bool {
-        let visible = reading::visible(&self.source[SIDE]);
+        let visible = reading::visible(&self.source[METADATA]);
         let is_own_log = |it: &&Arc<DataFile>| it.role == Role::Log && it.by == stamp;
         let logs = visible.iter().filter(is_own_log).count();
-        logs == self.properties(Side::Data).available.len()
+        logs == self.properties(TableRole::Data).available.len()
     }
 
     pub(super) fn roll_back_metadata_table(
@@ -147,7 +158,7 @@ impl Writer {
         if !self.has_metadata_table() {
             return;
         }
-        if self.layout(SIDE) == Layout::V1 {
+        if self.layout(METADATA) == Layout::V1 {
             let entries = Entries {
                 added: [&undoing.failed_logs[..], &undoing.command_logs].concat(),
                 removed: undoing.deleted.iter().map(|file| file.serial).collect(),
@@ -155,18 +166,18 @@ impl Writer {
             };
             self.tell_metadata_table(rollback, entries);
         }
-        let writes = self.source[SIDE].completed_writes();
+        let writes = self.source[METADATA].completed_writes();
         if let Some(&target) = writes.iter().find(|instant| instant.stamp == target) {
             let (stamp, kind) = (self.suffixed(rollback, Suffix::Rollback), Kind::Rollback);
-            let undoing = self.begin_rollback(SIDE, Instant { stamp, kind }, target, false);
-            self.finish_rollback(SIDE, Instant { stamp, kind }, target, &undoing);
+            let undoing = self.begin_rollback(METADATA, Instant { stamp, kind }, target, false);
+            self.finish_rollback(METADATA, Instant { stamp, kind }, target, &undoing);
         }
     }
 
     /// After a restore, one deltacommit brings the listing into line with the files.
     pub(super) fn sync_metadata_table(&mut self) {
-        let listed = reading::merge(reading::visible(&self.source[SIDE]).iter()).added;
-        let files = &self.source[Side::Data].files;
+        let listed = reading::merge(reading::visible(&self.source[METADATA]).iter()).added;
+        let files = &self.source[TableRole::Data].files;
         let listed = listed.iter().map(|file| file.serial);
         let entries = Entries {
             added: files.values().cloned().collect(),
@@ -179,7 +190,7 @@ impl Writer {
 
     pub(super) fn maintain_metadata_table(&mut self) -> Option<()> {
         self.has_metadata_table().then_some(())?;
-        match self.dice.within(0..=2) {
+        match self.rng.within(0..=2) {
             0 => self.is_idle().then(|| self.compact_metadata_table())?,
             1 => self.clean_metadata_table(),
             _ => self.archive_metadata_table(),
@@ -187,7 +198,7 @@ impl Writer {
     }
 
     pub(super) fn compact_metadata_table(&mut self) -> Option<()> {
-        let mut inputs = reading::visible(&self.source[SIDE]);
+        let mut inputs = reading::visible(&self.source[METADATA]);
         let logs = inputs.iter().filter(|file| file.role == Role::Log);
         let groups: BTreeSet<Group> = logs.map(|log| log.group).collect();
         groups.first()?;
@@ -205,7 +216,7 @@ impl Writer {
     }
 
     fn clean_metadata_table(&mut self) -> Option<()> {
-        let table = &self.source[SIDE];
+        let table = &self.source[METADATA];
         let mut bases = reading::visible(table);
         bases.retain(|file| file.role == Role::Base);
         let is_old = |file: &&Arc<DataFile>| {
@@ -220,23 +231,30 @@ impl Writer {
             files,
             dropped: Vec::new(),
         };
-        self.plan_clean(SIDE, &clean);
-        self.run_clean(SIDE, &clean);
+        self.plan_clean(METADATA, &clean);
+        self.run_clean(METADATA, &clean);
         self.spoil_savepoint();
         Some(())
     }
 
     /// It waits for the data table's archival, and keeps its latest compaction.
     fn archive_metadata_table(&mut self) -> Option<()> {
-        let completed = || self.source[SIDE].completed().map(|(instant, _)| instant);
+        let completed = || {
+            self.source[METADATA]
+                .completed()
+                .map(|(instant, _)| instant)
+        };
         let compaction = completed()
             .filter(|it| it.kind == Kind::Compaction)
             .last()?;
-        let oldest = self.source[Side::Data].completed_writes().first()?.stamp;
+        let oldest = self.source[TableRole::Data]
+            .completed_writes()
+            .first()?
+            .stamp;
         let before = compaction.stamp.min(oldest);
         let leaves = |it: &Instant| it.stamp < before && it.kind != Kind::Restore;
         let instants: Vec<Instant> = completed().filter(leaves).collect();
-        self.archive_instants(SIDE, &instants)?;
+        self.archive_instants(METADATA, &instants)?;
         self.spoil_savepoint();
         Some(())
     }
@@ -247,21 +265,21 @@ impl Writer {
         }
         (self.has_metadata_table() && self.is_idle()).then_some(())?;
         self.spoil_savepoint();
-        if self.properties(Side::Data).available.contains(&INDEX) {
+        if self.properties(TableRole::Data).available.contains(&INDEX) {
             self.put_index_definitions();
-            self.edit_properties(Side::Data, |it| it.available = vec![FILES]);
-            self.delete_under(&format!("{}{INDEX}/", SIDE.root()));
+            self.edit_properties(TableRole::Data, |it| it.available = vec![FILES]);
+            self.delete_under(&format!("{}{INDEX}/", METADATA.root()));
             return Some(());
         }
         let instant = self.new_instant(Kind::Indexing);
-        self.request_instant(Side::Data, instant, Some(metadata::index_plan(INDEX)));
-        self.start(Side::Data, instant, None);
-        self.edit_properties(Side::Data, |it| it.inflight = vec![INDEX]);
+        self.request_instant(TableRole::Data, instant, Some(metadata::index_plan(INDEX)));
+        self.start(TableRole::Data, instant, None);
+        self.edit_properties(TableRole::Data, |it| it.inflight = vec![INDEX]);
         self.put_index_definitions();
         let stamp = self.suffixed(instant.stamp, Suffix::Indexer);
         for number in 0..INDEX_GROUPS {
             let (group, entries) = (group(INDEX, number), Entries::default());
-            self.put_file(SIDE, group, stamp, Role::Placeholder, entries);
+            self.put_file(METADATA, group, stamp, Role::Placeholder, entries);
         }
         self.memory.indexing = Some((instant, INDEX));
         Some(())
@@ -270,7 +288,7 @@ impl Writer {
     /// Indexes the commits before its own time. Later writers have kept it up to date.
     pub(super) fn finish_indexing(&mut self) -> Option<()> {
         let (instant, index) = self.memory.indexing.take()?;
-        let active = self.source[Side::Data].completed_writes();
+        let active = self.source[TableRole::Data].completed_writes();
         let mut commits = self.record.commits_behind(&active);
         commits.retain(|commit| *commit < instant.stamp);
         let entries = Entries {
@@ -279,11 +297,11 @@ impl Writer {
         };
         let stamp = self.suffixed(instant.stamp, Suffix::Indexer);
         self.delta_commit(stamp, vec![(group(index, 0), Role::Base, entries)]);
-        self.edit_properties(Side::Data, |it| {
+        self.edit_properties(TableRole::Data, |it| {
             (it.available, it.inflight) = (vec![FILES, index], Vec::new());
         });
         let content = metadata::index_plan(index);
-        self.complete(Side::Data, instant, content, Effect::default());
+        self.complete(TableRole::Data, instant, content, Effect::default());
         self.note_reading();
         Some(())
     }
@@ -291,6 +309,11 @@ impl Writer {
     fn put_index_definitions(&mut self) {
         let key = ".hoodie/.index_defs/index.json".to_owned();
         let bytes = format!(r#"{{"indexDefinitions":{{}},"n":{}}}"#, self.next_serial());
-        self.put(Side::Data, key, bytes.into(), Meaning::IndexDefinitions);
+        self.put(
+            TableRole::Data,
+            key,
+            bytes.into(),
+            Meaning::IndexDefinitions,
+        );
     }
 }

@@ -20,8 +20,8 @@ use super::encoding::metadata::Content;
 use super::image::{DataFile, Group, Image, Partition};
 use super::names::{Instant, Stamp};
 use super::record::Record;
-use crate::dice::Dice;
 use crate::model::Setup;
+use crate::rng::Rng;
 
 /// What stressing adds to an operation's weight.
 const STRESS: usize = 10;
@@ -89,15 +89,15 @@ struct Memory {
     savepoint: Option<Savepoint>,
     /// The visible files after each commit that still counts, in order of completion.
     snapshots: Vec<(Instant, Vec<Arc<DataFile>>)>,
-    /// What each instant's files hold, by side, instant and state.
+    /// What each instant's files hold, by table role, instant and state.
     contents: [BTreeMap<Instant, [Option<Content>; 3]>; 2],
     completions: [BTreeMap<Instant, Stamp>; 2],
-    /// The number of the last V1 archive, by side.
+    /// The number of the last V1 archive, by table role.
     archives: [u32; 2],
 }
 
 pub struct Writer {
-    dice: Dice,
+    rng: Rng,
     scope: Scope,
     stressed: &'static [&'static str],
     /// Milliseconds into the run.
@@ -140,7 +140,7 @@ const OPERATIONS: &[(&str, Operation, usize, u64)] = &[
 ];
 
 /// Writes a table's whole life, and returns its record and its last state.
-pub fn write(mut dice: Dice, setup: Setup) -> (Record, Image) {
+pub fn write(mut rng: Rng, setup: Setup) -> (Record, Image) {
     let Setup {
         scope, stressed, ..
     } = setup;
@@ -148,14 +148,14 @@ pub fn write(mut dice: Dice, setup: Setup) -> (Record, Image) {
     for &(word, operation, weight, runs) in OPERATIONS {
         if stressed.contains(&word) {
             operations.extend(std::iter::repeat_n(operation, weight + STRESS));
-        } else if dice.percent(runs) {
+        } else if rng.percent(runs) {
             operations.extend(std::iter::repeat_n(operation, weight));
         }
     }
-    let (mut left, idle) = (dice.within(6..=20), dice.pick(&[50, 400, 2000]));
+    let (mut left, idle) = (rng.within(6..=20), rng.pick(&[50, 400, 2000]));
     let mut writer = Writer {
-        pace: dice.pick(&[2, 12, 40]),
-        dice,
+        pace: rng.pick(&[2, 12, 40]),
+        rng,
         scope,
         stressed,
         clock: Stamp::FIRST_REAL,
@@ -167,14 +167,14 @@ pub fn write(mut dice: Dice, setup: Setup) -> (Record, Image) {
     };
     writer.create();
     while left > 0 {
-        if writer.dice.pick(&operations)(&mut writer).is_some() {
-            writer.clock += writer.dice.within(0..=idle);
+        if writer.rng.pick(&operations)(&mut writer).is_some() {
+            writer.clock += writer.rng.within(0..=idle);
             left -= 1;
         }
     }
     if stressed.contains(&"removal") {
         writer.remove_everything();
-    } else if writer.dice.percent(15) {
+    } else if writer.rng.percent(15) {
         writer.damage();
     }
     (writer.record, writer.source)

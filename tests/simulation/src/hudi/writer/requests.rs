@@ -11,7 +11,7 @@ use crate::hudi::encoding::metadata::{self, Content};
 use crate::hudi::image::{
     DataFile, Effect, Entries, Group, InstantFile, Meaning, Object, Properties, Role,
 };
-use crate::hudi::names::{Instant, Kind, Layout, Side, Stamp, State};
+use crate::hudi::names::{Instant, Kind, Layout, Stamp, State, TableRole};
 use crate::hudi::reading::{self, check_metadata_table};
 use crate::hudi::record::{Life, NEVER, Reading};
 use crate::model::SourceRequest;
@@ -41,13 +41,13 @@ impl Writer {
         Instant { stamp, kind }
     }
 
-    pub(super) fn properties(&self, side: Side) -> Properties {
-        let properties = self.source[side].properties.clone();
+    pub(super) fn properties(&self, table_role: TableRole) -> Properties {
+        let properties = self.source[table_role].properties.clone();
         properties.expect("between operations a table has properties")
     }
 
-    pub(super) fn layout(&self, side: Side) -> Layout {
-        self.source[side].layout().expect("it is a table")
+    pub(super) fn layout(&self, table_role: TableRole) -> Layout {
+        self.source[table_role].layout().expect("it is a table")
     }
 
     pub(super) fn life(&mut self, instant: Instant) -> &mut Life {
@@ -65,14 +65,14 @@ impl Writer {
 
     /// Now and then waits for long enough that a whole pass sees this moment.
     pub(super) fn linger(&mut self) {
-        if self.dice.percent(30) {
-            self.clock += self.dice.within(50..=1500);
+        if self.rng.percent(30) {
+            self.clock += self.rng.within(50..=1500);
         }
     }
 
     fn request(&mut self, key: &str, bytes: Option<Bytes>) {
-        self.clock += self.dice.within(1..=self.pace);
-        if self.dice.percent(3) {
+        self.clock += self.rng.within(1..=self.pace);
+        if self.rng.percent(3) {
             self.linger();
         }
         self.record.script.push(SourceRequest {
@@ -84,7 +84,7 @@ impl Writer {
 
     pub(super) fn put(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         key: String,
         bytes: Bytes,
         meaning: Meaning,
@@ -92,7 +92,7 @@ impl Writer {
         let object = Arc::new(Object {
             key: key.clone(),
             bytes: bytes.clone(),
-            side,
+            table_role,
             generation: self.generation(),
             meaning,
         });
@@ -116,83 +116,121 @@ impl Writer {
     }
 
     /// Hudi writes a backup, deletes the original, writes it anew and deletes the backup.
-    pub(super) fn put_properties(&mut self, side: Side, mut properties: Properties) {
-        let (key, backup) = (side.properties(), side.properties() + ".backup");
+    pub(super) fn put_properties(&mut self, table_role: TableRole, mut properties: Properties) {
+        let (key, backup) = (table_role.properties(), table_role.properties() + ".backup");
         if let Some(old) = self.source.objects.get(&key) {
-            self.put(side, backup.clone(), old.bytes.clone(), Meaning::Scratch);
+            self.put(
+                table_role,
+                backup.clone(),
+                old.bytes.clone(),
+                Meaning::Scratch,
+            );
             self.delete(&key);
             self.linger();
         }
         properties.serial = self.next_serial();
-        let bytes = metadata::properties(side, self.config.merge_on_read, &properties);
-        self.put(side, key, bytes, Meaning::Properties(properties));
+        let bytes = metadata::properties(table_role, self.config.merge_on_read, &properties);
+        self.put(table_role, key, bytes, Meaning::Properties(properties));
         self.delete(&backup);
     }
 
-    pub(super) fn edit_properties(&mut self, side: Side, edit: impl FnOnce(&mut Properties)) {
-        let mut properties = self.properties(side);
+    pub(super) fn edit_properties(
+        &mut self,
+        table_role: TableRole,
+        edit: impl FnOnce(&mut Properties),
+    ) {
+        let mut properties = self.properties(table_role);
         edit(&mut properties);
-        self.put_properties(side, properties);
+        self.put_properties(table_role, properties);
     }
 
     /// Writes an instant's file from what [`Writer::advance`] noted.
-    pub(super) fn put_instant_file(&mut self, side: Side, file: InstantFile) {
+    pub(super) fn put_instant_file(&mut self, table_role: TableRole, file: InstantFile) {
         let (instant, layout) = (file.instant, file.layout);
-        let content = &self.memory.contents[side as usize][&instant][file.state as usize];
+        let content = &self.memory.contents[table_role as usize][&instant][file.state as usize];
         let bytes = content.as_ref().map(|it| it.bytes(layout));
-        let completion = self.memory.completions[side as usize].get(&instant);
+        let completion = self.memory.completions[table_role as usize].get(&instant);
         let completion = completion.copied().unwrap_or(instant.stamp);
-        let key = side.instant(layout, instant, file.state, completion);
-        self.put(side, key, bytes.unwrap_or_default(), Meaning::Instant(file));
+        let key = table_role.instant(layout, instant, file.state, completion);
+        self.put(
+            table_role,
+            key,
+            bytes.unwrap_or_default(),
+            Meaning::Instant(file),
+        );
     }
 
     fn advance(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         instant: Instant,
         state: State,
         content: Option<Content>,
         effect: Effect,
     ) {
-        let contents = self.memory.contents[side as usize].entry(instant);
+        let contents = self.memory.contents[table_role as usize].entry(instant);
         contents.or_default()[state as usize] = content;
-        if side == Side::Data {
+        if table_role == TableRole::Data {
             self.life(instant);
         }
         let file = InstantFile {
-            layout: self.layout(side),
+            layout: self.layout(table_role),
             instant,
             state,
             effect,
         };
-        self.put_instant_file(side, file);
+        self.put_instant_file(table_role, file);
     }
 
-    pub(super) fn request_instant(&mut self, side: Side, instant: Instant, plan: Option<Content>) {
-        self.advance(side, instant, State::Requested, plan, Effect::default());
+    pub(super) fn request_instant(
+        &mut self,
+        table_role: TableRole,
+        instant: Instant,
+        plan: Option<Content>,
+    ) {
+        self.advance(
+            table_role,
+            instant,
+            State::Requested,
+            plan,
+            Effect::default(),
+        );
     }
 
-    pub(super) fn start(&mut self, side: Side, instant: Instant, content: Option<Content>) {
-        self.advance(side, instant, State::Inflight, content, Effect::default());
+    pub(super) fn start(
+        &mut self,
+        table_role: TableRole,
+        instant: Instant,
+        content: Option<Content>,
+    ) {
+        self.advance(
+            table_role,
+            instant,
+            State::Inflight,
+            content,
+            Effect::default(),
+        );
     }
 
     pub(super) fn complete(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         instant: Instant,
         content: Content,
         effect: Effect,
     ) {
         let completion = self.stamp();
-        self.memory.completions[side as usize].insert(instant, completion);
-        if side == Side::Data {
+        self.memory.completions[table_role as usize].insert(instant, completion);
+        if table_role == TableRole::Data {
             self.life(instant).completed = self.now();
         }
-        self.advance(side, instant, State::Completed, Some(content), effect);
+        self.advance(table_role, instant, State::Completed, Some(content), effect);
     }
 
-    pub(super) fn delete_state(&mut self, side: Side, instant: Instant, state: State) {
-        let states = self.source[side].timeline(self.layout(side)).get(&instant);
+    pub(super) fn delete_state(&mut self, table_role: TableRole, instant: Instant, state: State) {
+        let states = self.source[table_role]
+            .timeline(self.layout(table_role))
+            .get(&instant);
         if let Some(file) = states.and_then(|states| states[state as usize].clone()) {
             self.delete(&file.key);
         }
@@ -200,10 +238,10 @@ impl Writer {
 
     /// Records what a query returns since the last request, and checks the model against itself.
     pub(super) fn note_reading(&mut self) -> Vec<Arc<DataFile>> {
-        let files = reading::visible(&self.source[Side::Data]);
+        let files = reading::visible(&self.source[TableRole::Data]);
         if self.scope == Scope::Table {
             let snapshot = reading::snapshot(&files);
-            let active = self.source[Side::Data].completed_writes();
+            let active = self.source[TableRole::Data].completed_writes();
             let commits = self.record.commits_behind(&active);
             let verdict = check_metadata_table(&self.source, &snapshot, &commits);
             verdict.expect("the model's own table must read right");
@@ -217,8 +255,8 @@ impl Writer {
     }
 
     /// The slice that a new log of this group joins.
-    fn latest_slice(&self, side: Side, group: Group) -> Option<Stamp> {
-        let files = self.source[side].files.values();
+    fn latest_slice(&self, table_role: TableRole, group: Group) -> Option<Stamp> {
+        let files = self.source[table_role].files.values();
         let slices = files.filter(|it| it.group == group).map(|it| it.slice);
         let compactions = self
             .memory
@@ -231,32 +269,37 @@ impl Writer {
 
     pub(super) fn put_file(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         group: Group,
         by: Stamp,
         role: Role,
         entries: Entries,
     ) -> Arc<DataFile> {
-        let (root, partition, id) = (side.root(), group.partition, group.id);
-        if role != Role::Placeholder && !self.source[side].partitions.contains(partition) {
+        let (root, partition, id) = (table_role.root(), group.partition, group.id);
+        if role != Role::Placeholder && !self.source[table_role].partitions.contains(partition) {
             let key = format!("{root}{partition}/.hoodie_partition_metadata");
             let depth = partition.split('/').count();
             let bytes = format!("commitTime={by}\npartitionDepth={depth}\n");
-            self.put(side, key, bytes.into(), Meaning::PartitionMarker(partition));
+            self.put(
+                table_role,
+                key,
+                bytes.into(),
+                Meaning::PartitionMarker(partition),
+            );
         }
-        let previous = self.latest_slice(side, group);
+        let previous = self.latest_slice(table_role, group);
         let slice = match role {
             Role::Log | Role::Cancel(_) => previous.expect("a log joins a slice"),
             Role::Base | Role::Placeholder | Role::Changes => by,
         };
-        let named = match self.layout(side) {
+        let named = match self.layout(table_role) {
             Layout::V1 => slice,
             Layout::V2 => by,
         };
         let serial = self.next_serial();
-        let name = match (role, side) {
-            (Role::Base, Side::Data) => format!("g{id}-0_0-1-{serial}_{by}.parquet"),
-            (Role::Base, Side::Metadata) => format!("g{id}-0_0-1-{serial}_{by}.hfile"),
+        let name = match (role, table_role) {
+            (Role::Base, TableRole::Data) => format!("g{id}-0_0-1-{serial}_{by}.parquet"),
+            (Role::Base, TableRole::Metadata) => format!("g{id}-0_0-1-{serial}_{by}.hfile"),
             (Role::Log, _) => format!(".g{id}-0_{named}.log.{serial}_0-1-{serial}"),
             (Role::Cancel(_), _) => format!(".g{id}-0_{named}.log.{serial}_1-0-1"),
             (Role::Placeholder, _) => format!(".g{id}-0_{by}.log.1_0-0-0"),
@@ -275,7 +318,7 @@ impl Writer {
             entries,
         });
         let key = format!("{root}{}", file.path());
-        self.put(side, key, bytes, Meaning::File(file.clone()));
+        self.put(table_role, key, bytes, Meaning::File(file.clone()));
         file
     }
 
@@ -287,9 +330,9 @@ impl Writer {
         }
     }
 
-    pub(super) fn delete_files(&mut self, side: Side, files: &[Arc<DataFile>]) {
+    pub(super) fn delete_files(&mut self, table_role: TableRole, files: &[Arc<DataFile>]) {
         for file in files {
-            self.delete(&format!("{}{}", side.root(), file.path()));
+            self.delete(&format!("{}{}", table_role.root(), file.path()));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Savepoint, Writer};
 use crate::hudi::encoding::metadata::{self, Content, Undoing};
 use crate::hudi::image::{DataFile, Effect, Entries, Role};
-use crate::hudi::names::{Instant, Kind, Layout, Side, Stamp, State};
+use crate::hudi::names::{Instant, Kind, Layout, Stamp, State, TableRole};
 use crate::hudi::reading;
 
 fn undid(victims: &[Instant]) -> Effect {
@@ -28,7 +28,7 @@ impl Writer {
         let [.., (_, before), (target, _)] = &self.memory.snapshots[..] else {
             return None;
         };
-        let (target, data) = (*target, &self.source[Side::Data]);
+        let (target, data) = (*target, &self.source[TableRole::Data]);
         let active = data.completed_writes();
         let savepoint = self.memory.savepoint.as_ref();
         let possible = self.is_idle()
@@ -45,21 +45,21 @@ impl Writer {
 
     fn roll_back_commit(&mut self, target: Instant) {
         let rollback = self.new_instant(Kind::Rollback);
-        let undoing = self.begin_rollback(Side::Data, rollback, target, true);
+        let undoing = self.begin_rollback(TableRole::Data, rollback, target, true);
         self.roll_back_metadata_table(rollback.stamp, target.stamp, &undoing);
-        self.finish_rollback(Side::Data, rollback, target, &undoing);
+        self.finish_rollback(TableRole::Data, rollback, target, &undoing);
     }
 
     /// The plan, then the target's completed file, then its data.
     pub(super) fn begin_rollback(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         rollback: Instant,
         target: Instant,
         is_readable: bool,
     ) -> Undoing {
-        let (mut undoing, layout) = (Undoing::default(), self.layout(side));
-        for file in self.source[side].files.values() {
+        let (mut undoing, layout) = (Undoing::default(), self.layout(table_role));
+        for file in self.source[table_role].files.values() {
             let (is_own, in_slice) = (file.by == target.stamp, file.slice == target.stamp);
             match layout {
                 Layout::V1 if in_slice => undoing.deleted.push(file.clone()),
@@ -69,19 +69,19 @@ impl Writer {
             }
         }
         self.doom(&undoing.deleted);
-        let plan = metadata::rollback_plan(side, target, &undoing.deleted);
-        self.condemn(side, target);
-        self.request_instant(side, rollback, Some(plan));
-        self.start(side, rollback, None);
-        self.undo_completion(side, target);
-        if side == Side::Data && is_readable {
+        let plan = metadata::rollback_plan(table_role, target, &undoing.deleted);
+        self.condemn(table_role, target);
+        self.request_instant(table_role, rollback, Some(plan));
+        self.start(table_role, rollback, None);
+        self.undo_completion(table_role, target);
+        if table_role == TableRole::Data && is_readable {
             self.note_reading();
         }
         self.linger();
-        self.delete_files(side, &undoing.deleted);
+        self.delete_files(table_role, &undoing.deleted);
         for log in undoing.failed_logs.clone() {
             let (role, entries) = (Role::Cancel(target.stamp), Entries::default());
-            let command = self.put_file(side, log.group, rollback.stamp, role, entries);
+            let command = self.put_file(table_role, log.group, rollback.stamp, role, entries);
             undoing.command_logs.push(command);
         }
         undoing
@@ -89,53 +89,56 @@ impl Writer {
 
     pub(super) fn finish_rollback(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         rollback: Instant,
         target: Instant,
         undoing: &Undoing,
     ) {
-        self.delete_pending(side, target);
-        let content = metadata::rollback(side, rollback.stamp, target, undoing);
-        self.complete(side, rollback, content, undid(&[target]));
+        self.delete_pending(table_role, target);
+        let content = metadata::rollback(table_role, rollback.stamp, target, undoing);
+        self.complete(table_role, rollback, content, undid(&[target]));
     }
 
-    fn condemn(&mut self, side: Side, instant: Instant) {
-        if side == Side::Data {
+    fn condemn(&mut self, table_role: TableRole, instant: Instant) {
+        if table_role == TableRole::Data {
             let now = self.now();
             let life = self.life(instant);
             life.condemned = life.condemned.min(now);
         }
     }
 
-    fn undo_completion(&mut self, side: Side, instant: Instant) {
-        self.condemn(side, instant);
-        if side == Side::Data {
+    fn undo_completion(&mut self, table_role: TableRole, instant: Instant) {
+        self.condemn(table_role, instant);
+        if table_role == TableRole::Data {
             self.life(instant).undone = self.now();
         }
-        self.delete_state(side, instant, State::Completed);
+        self.delete_state(table_role, instant, State::Completed);
     }
 
-    fn delete_pending(&mut self, side: Side, instant: Instant) {
-        self.delete_state(side, instant, State::Inflight);
-        self.delete_state(side, instant, State::Requested);
+    fn delete_pending(&mut self, table_role: TableRole, instant: Instant) {
+        self.delete_state(table_role, instant, State::Inflight);
+        self.delete_state(table_role, instant, State::Requested);
     }
 
     pub(super) fn savepoint_or_restore(&mut self) -> Option<()> {
         match self.memory.savepoint {
             None => self.create_savepoint(),
-            Some(_) if self.dice.percent(20) => self.delete_savepoint(),
+            Some(_) if self.rng.percent(20) => self.delete_savepoint(),
             Some(_) => self.restore(),
         }
     }
 
     fn create_savepoint(&mut self) -> Option<()> {
         self.is_idle().then_some(())?;
-        let stamp = self.source[Side::Data].completed_writes().last()?.stamp;
+        let stamp = self.source[TableRole::Data]
+            .completed_writes()
+            .last()?
+            .stamp;
         let (kind, content) = (Kind::Savepoint, metadata::savepoint());
         let instant = Instant { stamp, kind };
         (!self.record.lives.contains_key(&instant)).then_some(())?;
-        self.start(Side::Data, instant, None);
-        self.complete(Side::Data, instant, content, Effect::default());
+        self.start(TableRole::Data, instant, None);
+        self.complete(TableRole::Data, instant, content, Effect::default());
         self.memory.savepoint = Some(Savepoint {
             stamp,
             files: self.current_files().to_vec(),
@@ -146,8 +149,8 @@ impl Writer {
 
     pub(super) fn delete_savepoint(&mut self) -> Option<()> {
         let (stamp, kind) = (self.memory.savepoint.take()?.stamp, Kind::Savepoint);
-        self.undo_completion(Side::Data, Instant { stamp, kind });
-        self.delete_pending(Side::Data, Instant { stamp, kind });
+        self.undo_completion(TableRole::Data, Instant { stamp, kind });
+        self.delete_pending(TableRole::Data, Instant { stamp, kind });
         Some(())
     }
 
@@ -155,26 +158,28 @@ impl Writer {
         let savepoint = self.memory.savepoint.as_ref()?;
         let (stamp, metadata_intact) = (savepoint.stamp, savepoint.metadata_intact);
         let busy = self.memory.clean.is_some() || self.memory.indexing.is_some();
-        (!busy && !self.victims(Side::Data, stamp).is_empty()).then_some(())?;
+        (!busy && !self.victims(TableRole::Data, stamp).is_empty()).then_some(())?;
         if !metadata_intact {
             self.drop_metadata_table();
         }
         self.memory.jobs.clear();
-        self.restore_side(Side::Data, stamp, |writer| {
+        self.restore_table(TableRole::Data, stamp, |writer| {
             if writer.has_metadata_table() {
-                writer.restore_side(Side::Metadata, stamp, |_| {});
+                writer.restore_table(TableRole::Metadata, stamp, |_| {});
                 writer.sync_metadata_table();
             }
         });
-        let files = reading::visible(&self.source[Side::Data]);
-        let saved = self.source[Side::Data].completed_writes().pop()?;
+        let files = reading::visible(&self.source[TableRole::Data]);
+        let saved = self.source[TableRole::Data].completed_writes().pop()?;
         self.memory.snapshots = vec![(saved, files)];
         Some(())
     }
 
     /// Newest first.
-    fn victims(&self, side: Side, savepoint: Stamp) -> Vec<Instant> {
-        let active = self.source[side].active().map(|(instant, _)| *instant);
+    fn victims(&self, table_role: TableRole, savepoint: Stamp) -> Vec<Instant> {
+        let active = self.source[table_role]
+            .active()
+            .map(|(instant, _)| *instant);
         let mut victims: Vec<Instant> = active
             .filter(|instant| instant.kind.is_write() && instant.stamp > savepoint)
             .collect();
@@ -183,29 +188,29 @@ impl Writer {
     }
 
     /// Its rollbacks never complete, and are deleted once the restore has.
-    fn restore_side(
+    fn restore_table(
         &mut self,
-        side: Side,
+        table_role: TableRole,
         savepoint: Stamp,
         before_completing: impl Fn(&mut Self),
     ) {
         let (restore, victims) = (
             self.new_instant(Kind::Restore),
-            self.victims(side, savepoint),
+            self.victims(table_role, savepoint),
         );
-        victims.iter().for_each(|it| self.condemn(side, *it));
+        victims.iter().for_each(|it| self.condemn(table_role, *it));
         let victim_files = |file: &&Arc<DataFile>| victims.iter().any(|it| it.stamp == file.by);
-        let files = self.source[side].files.values().filter(victim_files);
+        let files = self.source[table_role].files.values().filter(victim_files);
         self.doom(&files.cloned().collect::<Vec<_>>());
         let plan = metadata::restore_plan(savepoint, &victims);
-        self.request_instant(side, restore, Some(plan));
-        self.start(side, restore, None);
+        self.request_instant(table_role, restore, Some(plan));
+        self.start(table_role, restore, None);
         let mut nested: Vec<(Instant, Content)> = Vec::new();
         for &victim in &victims {
             let rollback = self.new_instant(Kind::Rollback);
-            let undoing = self.begin_rollback(side, rollback, victim, false);
-            self.delete_pending(side, victim);
-            let content = metadata::rollback(side, rollback.stamp, victim, &undoing);
+            let undoing = self.begin_rollback(table_role, rollback, victim, false);
+            self.delete_pending(table_role, victim);
+            let content = metadata::rollback(table_role, rollback.stamp, victim, &undoing);
             nested.push((victim, content));
             if self.stressed.contains(&"slow restores") {
                 self.clock += 3000;
@@ -213,13 +218,15 @@ impl Writer {
         }
         before_completing(self);
         let content = metadata::restore(restore.stamp, &nested);
-        self.complete(side, restore, content, undid(&victims));
-        if side == Side::Data {
+        self.complete(table_role, restore, content, undid(&victims));
+        if table_role == TableRole::Data {
             self.note_reading();
         }
         // Some releases also erase the completed rollbacks since the savepoint.
-        let since = self.dice.pick(&[savepoint, restore.stamp]);
-        let active = self.source[side].active().map(|(instant, _)| *instant);
+        let since = self.rng.pick(&[savepoint, restore.stamp]);
+        let active = self.source[table_role]
+            .active()
+            .map(|(instant, _)| *instant);
         let is_erased = |it: &Instant| it.kind == Kind::Rollback && it.stamp > since;
         for rollback in active
             .filter(is_erased)
@@ -227,8 +234,8 @@ impl Writer {
             .into_iter()
             .rev()
         {
-            self.undo_completion(side, rollback);
-            self.delete_pending(side, rollback);
+            self.undo_completion(table_role, rollback);
+            self.delete_pending(table_role, rollback);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lakemirror_engine::state::{Acquired, Controls, Lease, Saved, TableRecord, Then};
 use lakemirror_engine::{Checkpoint, Location, Result, StateStore, Time};
-use lakemirror_simulation::{Habits, Saboteur, Weather};
+use lakemirror_simulation::{DeliveryFaults, Faults, Saboteur};
 
 use super::lies::Careless;
 use super::{assert_caught, timeline};
@@ -92,14 +92,14 @@ impl StateStore for LaxState {
 }
 
 /// A late upload can do harm. A late copy fails once the source has dropped its object.
-fn deaf(weather: &mut Weather) {
+fn deaf(weather: &mut Faults) {
     (weather.unanswered, weather.streams_copies) = (60, true);
     (weather.lost_event, weather.late_event, weather.outage) = (0, 0, None);
 }
 
 #[test]
 fn two_passes_at_once() {
-    let busy = timeline().in_climate(|weather| {
+    let busy = timeline().adjust_faults(|weather| {
         weather.batch_window = Duration::from_millis(100);
         (weather.slow_request, weather.streams_copies) = (100, true);
     });
@@ -108,7 +108,7 @@ fn two_passes_at_once() {
 
 #[test]
 fn release_despite_the_dirty_flag() {
-    let eager = timeline().in_climate(|weather| {
+    let eager = timeline().adjust_faults(|weather| {
         (weather.batch_window, weather.outage) = (Duration::from_millis(20), None);
         (
             weather.lost_event,
@@ -121,20 +121,20 @@ fn release_despite_the_dirty_flag() {
 
 #[test]
 fn visibility_timeout_shorter_than_the_lease() {
-    let habits = Habits {
+    let habits = DeliveryFaults {
         short_visibility: true,
-        ..Habits::default()
+        ..DeliveryFaults::default()
     };
     assert_caught(timeline(), habits, NOT_CAUGHT_UP);
 }
 
 #[test]
 fn sweep_without_a_message_behind_it() {
-    let habits = Habits {
+    let habits = DeliveryFaults {
         sweeps_without_message: true,
-        ..Habits::default()
+        ..DeliveryFaults::default()
     };
-    let sweeping = timeline().in_climate(|weather| (weather.sweeps, weather.crash) = (3, 300));
+    let sweeping = timeline().adjust_faults(|weather| (weather.sweeps, weather.crash) = (3, 300));
     assert_caught(sweeping, habits, NOT_CAUGHT_UP);
 }
 
@@ -142,7 +142,7 @@ fn sweep_without_a_message_behind_it() {
 fn unanswered_write_sent_again() {
     let honest = timeline()
         .stressing(&["failure", "archival"])
-        .in_climate(deaf);
+        .adjust_faults(deaf);
     let symptoms = [ANY_BAD_WRITE, NOT_CAUGHT_UP].concat();
     assert_caught(honest, Careless::RetriesUnansweredWrites, &symptoms);
 }
@@ -151,7 +151,7 @@ fn unanswered_write_sent_again() {
 fn release_after_an_unanswered_write() {
     let honest = timeline()
         .stressing(&["rollback", "clean"])
-        .in_climate(deaf);
+        .adjust_faults(deaf);
     let symptoms = [ANY_BAD_WRITE, NOT_CAUGHT_UP].concat();
     assert_caught(honest, Lax::ReleasesAtOnce, &symptoms);
 }
@@ -160,6 +160,6 @@ fn release_after_an_unanswered_write() {
 fn unconditional_writes_of_a_stalled_pass() {
     let stalling = timeline()
         .stressing(&["version 9", "archival", "properties"])
-        .in_climate(|weather| weather.stall = 60);
+        .adjust_faults(|weather| weather.stall = 60);
     assert_caught(stalling, Careless::IgnoresConditions, &["moved backwards"]);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lakemirror_engine::{
     Context, Depth, Format, Plan, ProblemKind, Reader, Result, Transfer, Write,
 };
-use lakemirror_simulation::{Replanning, Weather};
+use lakemirror_simulation::{Faults, Replanning};
 
 use super::lies::{Lie, lying};
 use super::{assert_caught, table, timeline};
@@ -31,7 +31,7 @@ async fn cached(reader: &Reader, key: &str) -> Result<Lie> {
 }
 
 /// The writer gets far between two requests of a pass.
-fn slow(weather: &mut Weather) {
+fn slow(weather: &mut Faults) {
     (weather.slow_request, weather.outage) = (400, None);
     weather.time_limit = Duration::from_secs(60);
 }
@@ -49,7 +49,7 @@ fn checkpoint_in_place_of_the_mirrors_listing() {
             Ok(plan)
         })
     });
-    let crashing = timeline().in_climate(|it| (it.crash, it.lost_checkpoint) = (300, 0));
+    let crashing = timeline().adjust_faults(|it| (it.crash, it.lost_checkpoint) = (300, 0));
     assert_caught(crashing, saboteur, &["is left over", "shows beside"]);
 }
 
@@ -64,7 +64,7 @@ fn version_read_before_the_listing() {
     assert_caught(
         timeline()
             .stressing(&["version 9", "archival", "commit"])
-            .in_climate(slow),
+            .adjust_faults(slow),
         saboteur,
         HOLE,
     );
@@ -108,7 +108,7 @@ fn no_second_listing_after_a_change() {
     });
     let one_page = timeline()
         .stressing(&["re-creation"])
-        .in_climate(|weather| {
+        .adjust_faults(|weather| {
             (weather.page_size, weather.outage) = (1000, None);
             weather.time_limit = Duration::from_secs(60);
         });
@@ -121,7 +121,7 @@ fn pages_taken_for_a_snapshot() {
         Replanning(|honest, context| Box::pin(misreading_source(honest, context, Lie::Snapshots)));
     let tearing = timeline()
         .stressing(&["concurrency"])
-        .in_climate(|weather| {
+        .adjust_faults(|weather| {
             slow(weather);
             weather.page_size = 3;
         });
@@ -202,7 +202,7 @@ fn version_copied_instead_of_put() {
     assert_caught(
         timeline()
             .stressing(&["version 9", "archival", "commit"])
-            .in_climate(slow),
+            .adjust_faults(slow),
         saboteur,
         &["_version_ names"],
     );

@@ -56,7 +56,7 @@ fn commit_published_despite_a_missing_file() {
     assert_caught(
         table()
             .stressing(&["clean", "commit", "version 9"])
-            .in_climate(|it| (it.streams_copies, it.outage) = (false, Some((40, 80)))),
+            .adjust_faults(|it| (it.streams_copies, it.outage) = (false, Some((40, 80)))),
         Careless::SkipsMissingFiles,
         &[WRONG_SNAPSHOT, WRONG_METADATA].concat(),
     );
@@ -170,7 +170,7 @@ fn switch_without_a_redo_plan() {
     let saboteur = Tampering(|plan| plan.stages.append(&mut plan.redo));
     let crashing = table()
         .stressing(&["restore", "removal"])
-        .in_climate(|weather| weather.unanswered = 15);
+        .adjust_faults(|weather| weather.unanswered = 15);
     assert_caught(crashing, saboteur, &["left as no table"]);
 }
 

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 /// SplitMix64, written out so that a seed means the same run under every version of every crate.
 #[derive(Clone, Debug)]
-pub struct Dice(u64);
+pub struct Rng(u64);
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(seed)
     }
 
-    /// Independent dice, so that one party's throws do not shift another's.
+    /// An independent generator, so that one party's draws do not shift another's.
     pub fn fork(&mut self) -> Self {
-        Self(self.throw())
+        Self(self.draw())
     }
 
-    fn throw(&mut self) -> u64 {
+    fn draw(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -25,19 +25,19 @@ impl Dice {
     }
 
     pub fn within(&mut self, range: RangeInclusive<u64>) -> u64 {
-        range.start() + self.throw() % (range.end() - range.start() + 1)
+        range.start() + self.draw() % (range.end() - range.start() + 1)
     }
 
     pub fn index(&mut self, len: usize) -> usize {
-        (self.throw() % len as u64) as usize
+        (self.draw() % len as u64) as usize
     }
 
     pub fn percent(&mut self, percent: u64) -> bool {
-        self.throw() % 100 < percent
+        self.draw() % 100 < percent
     }
 
     pub fn per_mille(&mut self, per_mille: u64) -> bool {
-        per_mille > 0 && self.throw() % 1000 < per_mille
+        per_mille > 0 && self.draw() % 1000 < per_mille
     }
 
     pub fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {

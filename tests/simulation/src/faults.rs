@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use lakemirror_engine::Settings;
 
-use crate::dice::Dice;
+use crate::rng::Rng;
 
 /// Rates are per thousand.
 #[derive(Clone, Debug)]
-pub struct Weather {
+pub struct Faults {
     pub page_size: usize,
     /// Copies are a download and an upload, as between a folder and a bucket.
     pub streams_copies: bool,
@@ -41,39 +41,39 @@ pub struct Weather {
     pub repeated_event: u64,
 }
 
-impl Weather {
-    pub(crate) fn draw(dice: &mut Dice) -> Self {
+impl Faults {
+    pub(crate) fn draw(rng: &mut Rng) -> Self {
         let mut size = |options: &[usize]| {
-            NonZeroUsize::new(dice.pick(options)).expect("the options are positive")
+            NonZeroUsize::new(rng.pick(options)).expect("the options are positive")
         };
         let settings = Settings {
             clean_batch_partitions: size(&[1, 2, 1000]),
             files_per_plan: size(&[2, 5, 50_000, 50_000]),
         };
-        let outage_start = dice.pick(&[0, 0, 10, 20, 30, 40, 50, 60]);
-        let outage = (outage_start, outage_start + dice.pick(&[20, 35, 50]));
+        let outage_start = rng.pick(&[0, 0, 10, 20, 30, 40, 50, 60]);
+        let outage = (outage_start, outage_start + rng.pick(&[20, 35, 50]));
         Self {
-            page_size: dice.pick(&[5, 9, 20, 1000, 1000, 1000]),
-            streams_copies: dice.percent(20),
+            page_size: rng.pick(&[5, 9, 20, 1000, 1000, 1000]),
+            streams_copies: rng.percent(20),
             settings,
-            shares: dice.percent(50),
-            concurrency: dice.pick(&[2, 64, 64]),
-            time_limit: Duration::from_secs(dice.pick(&[2, 5, 20])),
-            batch_window: Duration::from_millis(dice.pick(&[20, 300, 1000, 3000])),
-            outage: dice.percent(40).then_some(outage),
-            sweeps: dice.pick(&[0, 0, 1, 3]),
-            slow_request: dice.pick(&[0, 20, 100]),
-            denied: dice.pick(&[0, 0, 10]),
-            throttled: dice.pick(&[0, 0, 40]),
-            failed_after_landing: dice.pick(&[0, 0, 50]),
-            unanswered: dice.pick(&[0, 0, 20]),
-            stall: dice.pick(&[0, 0, 0, 10]),
-            state_error: dice.pick(&[0, 0, 0, 40]),
-            lost_checkpoint: dice.pick(&[0, 0, 200]),
-            crash: dice.pick(&[0, 0, 100, 300]),
-            lost_event: dice.pick(&[0, 0, 0, 300, 900]),
-            late_event: dice.pick(&[0, 0, 30]),
-            repeated_event: dice.pick(&[0, 0, 30]),
+            shares: rng.percent(50),
+            concurrency: rng.pick(&[2, 64, 64]),
+            time_limit: Duration::from_secs(rng.pick(&[2, 5, 20])),
+            batch_window: Duration::from_millis(rng.pick(&[20, 300, 1000, 3000])),
+            outage: rng.percent(40).then_some(outage),
+            sweeps: rng.pick(&[0, 0, 1, 3]),
+            slow_request: rng.pick(&[0, 20, 100]),
+            denied: rng.pick(&[0, 0, 10]),
+            throttled: rng.pick(&[0, 0, 40]),
+            failed_after_landing: rng.pick(&[0, 0, 50]),
+            unanswered: rng.pick(&[0, 0, 20]),
+            stall: rng.pick(&[0, 0, 0, 10]),
+            state_error: rng.pick(&[0, 0, 0, 40]),
+            lost_checkpoint: rng.pick(&[0, 0, 200]),
+            crash: rng.pick(&[0, 0, 100, 300]),
+            lost_event: rng.pick(&[0, 0, 0, 300, 900]),
+            late_event: rng.pick(&[0, 0, 30]),
+            repeated_event: rng.pick(&[0, 0, 30]),
         }
     }
 }

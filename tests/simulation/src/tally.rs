@@ -1,0 +1,96 @@
+//! What runs did, and how often they needed an excuse.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
+
+use crate::excuse::Granted;
+use crate::model::Verdict;
+
+/// Chance alone puts a few seeds with a rare excuse into a short range.
+const SEEDS_BY_CHANCE: u64 = 3;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub seeds: u64,
+    pub invocations: u64,
+    pub requests: u64,
+    /// Each was followed by a check.
+    pub writes: u64,
+    pub faults: u64,
+    /// Writes to a mirror that had been a table, and was none at that moment.
+    pub offline_writes: u64,
+    /// How many seeds needed each excuse.
+    pub excused: BTreeMap<Granted, u64>,
+}
+
+impl Tally {
+    /// No excuse was needed by more than its share of the seeds.
+    pub fn check_excuses(&self) -> Verdict {
+        for (excuse, &needed) in &self.excused {
+            let most = self.seeds * excuse.most_in_ten_thousand / 10_000 + SEEDS_BY_CHANCE;
+            if needed > most {
+                let (name, seeds) = (&excuse.name, self.seeds);
+                return Err(format!(
+                    "{needed} of {seeds} seeds needed the excuse {name}, and only {most} may"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.seeds += other.seeds;
+        self.invocations += other.invocations;
+        self.requests += other.requests;
+        self.writes += other.writes;
+        self.faults += other.faults;
+        self.offline_writes += other.offline_writes;
+        for (excuse, seeds) in other.excused {
+            *self.excused.entry(excuse).or_default() += seeds;
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} seeds, {} invocations, {} requests, {} checked writes ({} offline), {} faults",
+            self.seeds,
+            self.invocations,
+            self.requests,
+            self.writes,
+            self.offline_writes,
+            self.faults
+        )?;
+        let mut excused = self.excused.iter();
+        excused.try_for_each(|(excuse, seeds)| write!(f, ", {seeds} excused by {}", excuse.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_excuse_that_outgrows_its_share_is_a_failure() {
+        let excuse = Granted {
+            name: "Rare".to_owned(),
+            most_in_ten_thousand: 10,
+        };
+        let verdict = |needed| {
+            let tally = Tally {
+                seeds: 2000,
+                excused: BTreeMap::from([(excuse.clone(), needed)]),
+                ..Tally::default()
+            };
+            tally.check_excuses()
+        };
+        assert_eq!(verdict(5), Ok(()));
+        let message = "6 of 2000 seeds needed the excuse Rare, and only 5 may";
+        assert_eq!(verdict(6), Err(message.to_owned()));
+    }
+}
