@@ -1,8 +1,8 @@
 //! Manifest lists, manifests and index manifests. Fields that older writers lack are optional.
 
+use lakemirror_avro::{Malformed, Record};
 use lakemirror_paimon_split::{DataFile, Stats};
 
-use super::avro::{Record, read_records};
 use super::{DecodeError, damaged};
 
 /// A row of a manifest list.
@@ -86,19 +86,33 @@ pub fn decode_index_manifest(bytes: &[u8]) -> Result<Vec<IndexEntry>, DecodeErro
     })
 }
 
-fn is_added(row: &Record) -> Result<bool, DecodeError> {
-    match row.get::<i64>("_KIND")? {
-        0 => Ok(true),
-        1 => Ok(false),
-        other => Err(damaged(format!("_KIND is {other}, neither add nor delete"))),
+fn read_records<T>(
+    bytes: &[u8],
+    convert: impl Fn(&Record) -> Result<T, Malformed>,
+) -> Result<Vec<T>, DecodeError> {
+    match bytes {
+        [b'O', b'b', b'j', 1, ..] => lakemirror_avro::read_records(bytes, convert).map_err(damaged),
+        [b'O', b'R', b'C', ..] => Err(DecodeError::NotAvro("ORC")),
+        [b'P', b'A', b'R', b'1', ..] => Err(DecodeError::NotAvro("Parquet")),
+        _ => Err(damaged("it is not an Avro file")),
     }
 }
 
-fn bytes_of(row: &Record, name: &str) -> Result<Vec<u8>, DecodeError> {
+fn is_added(row: &Record) -> Result<bool, Malformed> {
+    match row.get::<i64>("_KIND")? {
+        0 => Ok(true),
+        1 => Ok(false),
+        other => Err(Malformed(format!(
+            "_KIND is {other}, neither add nor delete"
+        ))),
+    }
+}
+
+fn bytes_of(row: &Record, name: &str) -> Result<Vec<u8>, Malformed> {
     row.get(name).map(<[u8]>::to_vec)
 }
 
-fn data_file(row: &Record) -> Result<DataFile, DecodeError> {
+fn data_file(row: &Record) -> Result<DataFile, Malformed> {
     Ok(DataFile {
         name: row.get("_FILE_NAME")?,
         size: row.get("_FILE_SIZE")?,
@@ -124,7 +138,7 @@ fn data_file(row: &Record) -> Result<DataFile, DecodeError> {
     })
 }
 
-fn stats(row: &Record) -> Result<Stats, DecodeError> {
+fn stats(row: &Record) -> Result<Stats, Malformed> {
     Ok(Stats {
         min_values: bytes_of(row, "_MIN_VALUES")?,
         max_values: bytes_of(row, "_MAX_VALUES")?,
@@ -133,7 +147,7 @@ fn stats(row: &Record) -> Result<Stats, DecodeError> {
     })
 }
 
-fn deletion_range(row: &Record) -> Result<DeletionRange, DecodeError> {
+fn deletion_range(row: &Record) -> Result<DeletionRange, Malformed> {
     Ok(DeletionRange {
         data_file: row.get("f0")?,
         offset: row.get("f1")?,

@@ -1,6 +1,5 @@
 //! Pure decoders for Paimon's metadata files.
 
-mod avro;
 mod manifest;
 mod schema;
 mod snapshot;
