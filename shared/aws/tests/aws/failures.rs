@@ -34,8 +34,9 @@ fn per_key(codes: [&str; 2]) -> String {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn each_failure_has_its_kind_after_one_request() {
-    let Some(_) = crate::endpoint() else { return };
+    crate::endpoint();
     let cut_short = || answer(200, "content-length: 99\r\n", " ");
     let cases: [(&str, String, StoreErrorKind); 19] = [
         ("head", answer(403, "", ""), Denied),
@@ -68,8 +69,9 @@ async fn each_failure_has_its_kind_after_one_request() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_write_that_found_no_server_may_be_repeated() {
-    let Some(_) = crate::endpoint() else { return };
+    crate::endpoint();
     // Bound and not listening, so that nobody else can be there.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -79,8 +81,9 @@ async fn a_write_that_found_no_server_may_be_repeated() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_bucket_in_another_region_is_found_once() {
-    let Some(_) = crate::endpoint() else { return };
+    crate::endpoint();
     let moved = answer(301, "x-amz-bucket-region: eu-north-1\r\n", "");
     let server = Scripted::start(vec![moved, answer(200, "", ""), answer(200, "", "")]).await;
     for verb in ["head", "put"] {
@@ -92,8 +95,9 @@ async fn a_bucket_in_another_region_is_found_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_source_larger_than_said_is_copied_in_pinned_parts_and_aborted_on_failure() {
-    let Some(_) = crate::endpoint() else { return };
+    crate::endpoint();
     let created =
         "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>";
     let server = Scripted::start(vec![

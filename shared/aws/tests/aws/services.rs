@@ -20,8 +20,8 @@ use lakemirror_test_support::conformance::{StoreSuite, check_state};
 
 const PART: u64 = 5 << 20;
 
-fn aws() -> Option<Aws> {
-    crate::endpoint().map(|endpoint| Aws::at(&endpoint))
+fn aws() -> Aws {
+    Aws::at(&crate::endpoint())
 }
 
 fn unique(name: &str) -> String {
@@ -58,8 +58,9 @@ async fn read(store: &dyn Store, key: &str) -> Vec<u8> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the emulator"]
 async fn s3_conforms() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let storage = S3Storage::new(&aws);
     let suite = StoreSuite {
         root: bucket(&storage, "root").await.join("a+ prefix"),
@@ -71,14 +72,16 @@ async fn s3_conforms() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the emulator"]
 async fn dynamodb_conforms() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     check_state(Arc::new(state(&aws, "conforms").await)).await;
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_missing_bucket_is_never_an_absent_key() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let storage = S3Storage::new(&aws);
     let missing = Location::s3("no-such-bucket", "t");
     let store = storage.mirror(&missing).unwrap();
@@ -101,8 +104,9 @@ async fn a_missing_bucket_is_never_an_absent_key() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn odd_keys_are_listed_copied_and_deleted() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let storage = S3Storage::new(&aws);
     let root = bucket(&storage, "odd").await.join("p+ %41");
     let store = storage.mirror(&root).unwrap();
@@ -122,8 +126,9 @@ async fn odd_keys_are_listed_copied_and_deleted() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn large_objects_go_in_parts_and_a_failure_leaves_none() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let storage = S3Storage::new(&aws).with_part_sizes(PartSizes {
         largest_single_copy: PART,
         copy_part: PART,
@@ -163,8 +168,9 @@ async fn large_objects_go_in_parts_and_a_failure_leaves_none() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_mirror_longer_than_a_sort_key_has_its_record() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let state = state(&aws, "long").await;
     let mirror = Location::s3("bucket", &"é".repeat(510));
     let controls = Controls::default();
@@ -173,10 +179,11 @@ async fn a_mirror_longer_than_a_sort_key_has_its_record() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn a_missing_table_or_queue_is_named() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let state = DynamoState::new(&aws, "absent");
-    let url = format!("{}/000000000000/absent", crate::endpoint().unwrap());
+    let url = format!("{}/000000000000/absent", crate::endpoint());
     let queue = SqsQueue::new(&aws, &url);
     let sent = queue.send(vec![Work::Census], Duration::ZERO).await;
     for problem in [state.tables().await.unwrap_err(), sent.unwrap_err()] {
@@ -186,8 +193,9 @@ async fn a_missing_table_or_queue_is_named() {
 }
 
 #[tokio::test]
+#[ignore = "needs the emulator"]
 async fn work_is_sent_in_batches_that_sqs_takes() {
-    let Some(aws) = aws() else { return };
+    let aws = aws();
     let sqs = SqsQueue::new(&aws, "").client().await.clone();
     let created = sqs.create_queue().queue_name(unique("work")).send().await;
     let url = created.unwrap().queue_url.unwrap();
