@@ -87,6 +87,11 @@ Parameters:
     Type: String
     Default: rate(1 hour)
     Description: How often to look for new tables and lost events. Listing is the idle cost.
+  ScrubEveryHours:
+    Type: Number
+    Default: 24
+    MinValue: 0
+    Description: How often to compare each replica's data files with the source's, in whole hours. 0 for never.
   LiveConcurrency:
     Type: String
     Default: "64"
@@ -313,6 +318,7 @@ Resources:
         Variables:
           LAKEMIRROR_QUEUE_URL: !Ref Queue
           LAKEMIRROR_EVENT_GRACE_SECONDS: !Ref EventGraceSeconds
+          LAKEMIRROR_SCRUB_HOURS: !Ref ScrubEveryHours
       Events:
         Live:
           Type: SQS
@@ -549,6 +555,22 @@ Resources:
       AlarmDescription: The sweep found changes that no event announced. See MissedChangesAlarm in docs/runbook.md.
       Namespace: LakeMirror
       MetricName: MissedChanges
+      Dimensions: [{ Name: StateTable, Value: !Ref StateTable }]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  MendedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A scrub had to mend a replica. See MendedAlarm in docs/runbook.md.
+      Namespace: LakeMirror
+      MetricName: ObjectsMended
       Dimensions: [{ Name: StateTable, Value: !Ref StateTable }]
       Statistic: Sum
       Period: 3600

@@ -42,6 +42,9 @@ Resources:
               "region": "${AWS::Region}", "title": "Bytes copied, by subscription",
               "metrics": [[{"expression": "SEARCH('{LakeMirror,StateTable,Subscription} StateTable=\"${Table}\" MetricName=\"BytesCopied\"', 'Sum', 300)"}]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {
+              "region": "${AWS::Region}", "title": "Objects that scrubs mended, by subscription",
+              "metrics": [[{"expression": "SEARCH('{LakeMirror,StateTable,Subscription} StateTable=\"${Table}\" MetricName=\"ObjectsMended\"', 'Sum', 300)"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
               "region": "${AWS::Region}", "title": "Seconds since the last sweep, by subscription",
               "metrics": [[{"expression": "SEARCH('{LakeMirror,StateTable,Subscription} StateTable=\"${Table}\" MetricName=\"SweepAgeSeconds\"', 'Maximum', 300)"}]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {

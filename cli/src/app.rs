@@ -1,27 +1,29 @@
 //! What every command gets: storage, formats, state and output.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lakemirror_aws::Aws;
-use lakemirror_engine::{
-    Engine, Formats, Location, Reader, StateStore, Storage, SystemClock, Time,
-};
+use etcetera::BaseStrategy;
+use lakemirror_aws::{Aws, inspect};
+use lakemirror_engine::memory::MemoryState;
+use lakemirror_engine::{Engine, Location, Problem, Reader, StateStore, Subscription, SystemClock};
+use lakemirror_runtime::{StateLocation, Stores};
+use tokio::sync::Mutex;
 
 use crate::exit::{Failure, Result};
 use crate::locations;
 use crate::output::Output;
-use crate::state::StateLocation;
-use crate::storage::AnyStorage;
 
 #[derive(Clone)]
 pub struct App {
     pub output: Output,
     pub aws: Aws,
-    /// Folders and buckets alike.
-    pub storage: Arc<dyn Storage>,
-    pub formats: Formats,
+    /// For what needs only storage and formats. Its state is empty, and is never saved.
+    pub stateless: Engine,
     /// `--state`, if it was given.
     pub state_flag: Option<StateLocation>,
+    /// Whether the caller may assume each role that was tried.
+    assumable: Arc<Mutex<BTreeMap<String, bool>>>,
 }
 
 impl App {
@@ -29,35 +31,64 @@ impl App {
         let aws = Aws::new();
         Self {
             output,
-            storage: Arc::new(AnyStorage::new(&aws)),
+            stateless: Engine::new(
+                Arc::new(Stores::buckets_and_folders(&aws)),
+                Arc::new(MemoryState::default()),
+                Arc::new(SystemClock),
+                lakemirror_runtime::formats(),
+            ),
             aws,
-            formats: Formats::new(vec![
-                Arc::new(lakemirror_hudi::Hudi),
-                Arc::new(lakemirror_paimon::Paimon),
-            ]),
             state_flag,
+            assumable: Arc::default(),
+        }
+    }
+
+    /// Drops a role that the caller may not assume, so that the caller's own rights are tried.
+    pub async fn check_role(&self, subscription: &mut Arc<Subscription>) {
+        let Some(role) = &subscription.role else {
+            return;
+        };
+        let mut assumable = self.assumable.lock().await;
+        if !assumable.contains_key(role) {
+            let lack = inspect::lack_of_credentials(&self.aws.assuming(role)).await;
+            if let Some(lack) = &lack {
+                self.output.note(format_args!(
+                    "Using your own credentials, as {role} cannot be assumed ({lack}); the subscription's OperatorArn would allow it."
+                ));
+            }
+            assumable.insert(role.clone(), lack.is_none());
+        }
+        if assumable.get(role) == Some(&false) {
+            Arc::make_mut(subscription).role = None;
         }
     }
 
     /// A location as the user typed it: absolute, with links resolved, and moved up to its table
     /// if it points into a metadata folder.
     pub fn location(&self, text: &str) -> Result<Location> {
-        locations::resolve(text, &self.formats).map_err(Failure::usage)
+        locations::resolve(text, &self.stateless.formats).map_err(Failure::usage)
     }
 
     /// A missing folder is an error for this reader.
     pub fn reader(&self, location: &Location) -> lakemirror_engine::Result<Reader> {
-        Ok(Reader::new(self.storage.source(location)?))
+        Ok(Reader::new(self.stateless.storage.source(location)?))
     }
 
     /// A missing folder is empty for this reader.
     pub fn mirror_reader(&self, location: &Location) -> lakemirror_engine::Result<Reader> {
-        Ok(Reader::new(self.storage.mirror(location)?))
+        Ok(Reader::new(self.stateless.storage.mirror(location)?))
     }
 
     pub fn state_location(&self) -> Result<StateLocation> {
-        let given = self.state_flag.clone();
-        given.map_or_else(StateLocation::of_user, Ok)
+        if let Some(given) = &self.state_flag {
+            return Ok(given.clone());
+        }
+        let folders = etcetera::choose_base_strategy().map_err(|error| {
+            let remedy = "Name a file with --state";
+            Failure::usage(Problem::invalid("the state file", error, remedy))
+        })?;
+        let folder = folders.state_dir().unwrap_or_else(|| folders.data_dir());
+        Ok(StateLocation::File(folder.join("lakemirror/state.db")))
     }
 
     /// Makes the state file if there is none.
@@ -71,7 +102,9 @@ impl App {
     }
 
     pub fn engine_on(&self, state: Arc<dyn StateStore>) -> Engine {
-        let (storage, formats) = (self.storage.clone(), self.formats.clone());
+        let Engine {
+            storage, formats, ..
+        } = self.stateless.clone();
         Engine::new(storage, state, Arc::new(SystemClock), formats)
     }
 
@@ -84,8 +117,4 @@ impl App {
         }
         words.join(" ")
     }
-}
-
-pub fn now() -> Time {
-    chrono::Utc::now()
 }

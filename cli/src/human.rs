@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, HumanCount};
-use lakemirror_engine::{TableState, Time};
+use lakemirror_engine::{Scrub, TableState, Time};
 
 const UNITS: [(&str, f64); 5] = [
     ("d", 86_400.0),
@@ -29,7 +29,20 @@ pub fn states(counts: &BTreeMap<TableState, usize>) -> String {
         |(state, count): (&TableState, _)| format!("{count} {}", state.name().replace('_', " "));
     let parts: Vec<String> = counts.iter().map(part).collect();
     let tables = count(counts.values().sum::<usize>(), "table");
-    format!("{tables}: {}", parts.join(", "))
+    match parts.is_empty() {
+        true => tables,
+        false => format!("{tables}: {}", parts.join(", ")),
+    }
+}
+
+/// `scrubbed`, `scrub mended 3 objects`, `scrub unfinished`.
+pub fn scrub(scrub: &Scrub) -> String {
+    match (scrub.finished, scrub.mended) {
+        (Some(_), 0) => "scrubbed".to_owned(),
+        (None, 0) => "scrub unfinished".to_owned(),
+        (Some(_), mended) => format!("scrub mended {}", count(mended, "object")),
+        (None, mended) => format!("scrub unfinished, mended {}", count(mended, "object")),
+    }
 }
 
 pub fn bytes(bytes: u64) -> String {
@@ -48,7 +61,7 @@ pub fn duration(duration: Duration) -> String {
 }
 
 pub fn ago(time: Option<Time>) -> String {
-    let age = |time: Time| (crate::app::now() - time).to_std().unwrap_or_default();
+    let age = |time: Time| (crate::clock::now() - time).to_std().unwrap_or_default();
     time.map_or("never".to_owned(), |time| {
         format!("{} ago", duration(age(time)))
     })

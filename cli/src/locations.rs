@@ -26,35 +26,7 @@ pub fn resolve(text: &str, formats: &Formats) -> Result<Location> {
     if table != unresolved {
         path = table.to_string().into();
     }
-    Ok(formats.step_out_of_metadata(&folder(&real_path(&path))?))
-}
-
-/// Where a location really is.
-pub fn without_links(location: &Location) -> Result<Location> {
-    match location.to_folder() {
-        Some(path) => folder(&real_path(&path)),
-        None => Ok(location.clone()),
-    }
-}
-
-/// Resolves as much of the path as exists.
-fn real_path(path: &Path) -> PathBuf {
-    if let Ok(real) = path.canonicalize() {
-        return real;
-    }
-    match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => {
-            let joined = real_path(parent).join(name);
-            joined.canonicalize().unwrap_or(joined)
-        }
-        // It ends in `..`, after a folder that does not exist.
-        (Some(parent), None) => {
-            let mut above = real_path(parent);
-            above.pop();
-            above
-        }
-        (None, _) => path.to_owned(),
-    }
+    Ok(formats.step_out_of_metadata(&lakemirror_local::real_location(&path)?))
 }
 
 fn folder(path: &Path) -> Result<Location> {

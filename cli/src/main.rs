@@ -3,11 +3,11 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod app;
+mod clock;
 mod commands;
+mod confirm;
 mod cost;
 mod exit;
-mod failover;
-mod finding;
 mod flags;
 mod human;
 mod locations;
@@ -15,18 +15,17 @@ mod output;
 mod passes;
 mod progress;
 mod selection;
-mod state;
 mod stop;
-mod storage;
+mod tables;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use lakemirror_runtime::StateLocation;
 
 use app::App;
 use exit::Failure;
 use output::Output;
-use state::StateLocation;
 
 /// With the system's allocator, reading a long history takes much longer.
 #[global_allocator]

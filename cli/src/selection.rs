@@ -1,18 +1,17 @@
 //! The mirrored tables that an operator's words name.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::{ArgGroup, Args};
 use futures::{StreamExt, stream};
+use lakemirror_engine::fleet::{PARALLEL_TABLES, Recorded};
 use lakemirror_engine::state::TableRecord;
-use lakemirror_engine::subscription::Filter;
-use lakemirror_engine::{Depth, Location, Marker, Problem, StateStore, Subscription, Table, Work};
+use lakemirror_engine::{Engine, Problem, Subscription};
 
 use crate::app::App;
 use crate::exit::Result;
-use crate::finding::{self, PARALLEL_TABLES, Target, covers};
-use crate::state::DYNAMODB;
+use crate::flags::Globs;
+use crate::tables::nothing_found;
 
 #[derive(Args)]
 pub struct Selection {
@@ -34,21 +33,13 @@ pub struct ExplicitSelection {
     all: bool,
 }
 
-pub struct Selected {
-    /// What the state does not know of it comes from the mirror's marker.
-    pub record: TableRecord,
-    /// `None` if neither the state nor a marker names its source.
-    pub target: Option<Target>,
-    /// A stored subscription covers it.
-    pub subscribed: bool,
-}
-
 impl Selection {
     /// Naming what matches no table is an error.
-    pub async fn tables(&self, app: &App, state: &dyn StateStore) -> Result<Vec<Selected>> {
-        let (records, subscriptions) =
-            futures::try_join!(state.tables(), Subscription::load_all(state))?;
-        let mut records = complete(app, records).await;
+    pub async fn tables(&self, app: &App, engine: &Engine) -> Result<Vec<Recorded>> {
+        let (mut records, subscriptions) = futures::try_join!(
+            engine.records(),
+            Subscription::load_all(engine.state.as_ref())
+        )?;
         if let Some(text) = &self.location {
             let first = app.location(text)?;
             let second = self
@@ -69,7 +60,9 @@ impl Selection {
                 named = by_name(text, others)?;
             }
             if named.is_empty() {
-                named = from_markers(app, second.as_ref().unwrap_or(&first)).await?;
+                named = engine
+                    .records_from_markers(second.as_ref().unwrap_or(&first))
+                    .await?;
                 named.retain(is_named);
             }
             if named.is_empty() {
@@ -86,124 +79,55 @@ impl Selection {
             ));
         }
         let subscriptions: Vec<_> = subscriptions.into_iter().map(Arc::new).collect();
-        let select = |record| Selected::new(record, &subscriptions);
+        let select = |record| Recorded::new(record, &subscriptions);
         Ok(records.into_iter().map(select).collect())
     }
 
-    /// As [`Selection::tables`], but refuses tables whose passes would never see a change to this
-    /// state.
-    pub async fn tables_to_control(
-        &self,
-        app: &App,
-        state: &dyn StateStore,
-    ) -> Result<Vec<Selected>> {
-        let tables = self.tables(app, state).await?;
-        if state.kind() != DYNAMODB {
-            let markers = stream::iter(&tables)
-                .map(|it| async move { (it, marker_of(app, &it.record.mirror).await) });
-            let markers: Vec<_> = markers.buffered(PARALLEL_TABLES).collect().await;
-            for (table, marker) in markers {
-                if marker.is_some_and(|marker| marker.state_store == DYNAMODB) {
-                    return Err(Problem::refused(
-                        &table.record.mirror,
-                        "it is driven from DynamoDB, so a change to this state file would not reach it",
-                        "Pass --state dynamodb://TABLE",
-                    ).into());
-                }
-            }
+    /// Keeps the tables that pass `globs`, by their path under the location that was given, or else
+    /// under their subscription.
+    pub fn narrow(&self, app: &App, tables: &mut Vec<Recorded>, globs: &Globs) -> Result<()> {
+        let root = self
+            .location
+            .as_deref()
+            .map(|it| app.location(it))
+            .transpose()?;
+        let filter = globs.filter()?;
+        tables.retain(|Recorded { record, target, .. }| {
+            let sides = [Some(&record.mirror), record.checkpoint.source.as_ref()];
+            let under_root =
+                (sides.into_iter().flatten()).find_map(|it| root.as_ref()?.relative(it));
+            let own = target.as_ref().map(|it| it.table.path.as_str());
+            filter.accepts(under_root.or(own).unwrap_or_default())
+        });
+        if tables.is_empty() && globs.are_given() {
+            let place = self.location.as_deref().unwrap_or("--all");
+            return Err(nothing_found(place, "mirrored table", true).into());
         }
+        Ok(())
+    }
+
+    /// As [`Selection::tables`], after [`require_control`].
+    pub async fn tables_to_control(&self, app: &App, engine: &Engine) -> Result<Vec<Recorded>> {
+        let tables = self.tables(app, engine).await?;
+        require_control(engine, &tables).await?;
         Ok(tables)
     }
 }
 
-impl Selected {
-    fn new(record: TableRecord, subscriptions: &[Arc<Subscription>]) -> Self {
-        let checkpoint = &record.checkpoint;
-        let known = checkpoint.source.clone().zip(checkpoint.format.clone());
-        let Some((source, format)) = known else {
-            return Self {
-                record,
-                target: None,
-                subscribed: false,
-            };
-        };
-        let stored = subscriptions.iter().find(|it| covers(it, &record)).cloned();
-        let subscribed = stored.is_some();
-        let subscription = stored.unwrap_or_else(|| Arc::new(of_last_sync(source, &record)));
-        let path = subscription
-            .mirror
-            .relative(&record.mirror)
-            .unwrap_or_default()
-            .to_owned();
-        let table = Table { path, format };
-        Self {
-            record,
-            target: Some(Target {
-                subscription,
-                table,
-            }),
-            subscribed,
+/// Refuses tables whose passes would never see a change to this state.
+pub async fn require_control(engine: &Engine, tables: &[Recorded]) -> Result<()> {
+    let mirrors = tables.iter().map(|it| &it.record.mirror);
+    let markers = stream::iter(mirrors.filter(|_| !engine.state.is_shared()))
+        .map(|mirror| async move { (mirror, engine.marker_if_readable(mirror).await) });
+    let mut markers = markers.buffered(PARALLEL_TABLES);
+    while let Some((mirror, marker)) = markers.next().await {
+        if marker.is_some_and(|marker| marker.has_shared_state()) {
+            let cause =
+                "it is driven from DynamoDB, so a change to this state file would not reach it";
+            return Err(Problem::refused(mirror, cause, "Pass --state dynamodb://TABLE").into());
         }
     }
-
-    /// The message that has the function run a pass, if a subscription covers the table.
-    pub fn queued_pass(&self) -> Option<Work> {
-        let Target {
-            subscription,
-            table,
-        } = self.target.as_ref().filter(|_| self.subscribed)?;
-        Some(Work::table(subscription, table.clone(), Depth::Full))
-    }
-
-    pub fn name(&self) -> String {
-        let by_mirror = || self.record.mirror.to_string();
-        self.target.as_ref().map_or_else(by_mirror, Target::name)
-    }
-}
-
-/// The roots that `sync` was given: those above the table whose id the checkpoint holds.
-fn of_last_sync(source: Location, record: &TableRecord) -> Subscription {
-    let own = Subscription::new(source, record.mirror.clone(), record.checkpoint.scope);
-    let split = |it: &Location| {
-        let (above, name) = it.path().rsplit_once('/').unwrap_or(("", it.path()));
-        (!name.is_empty()).then(|| (it.with_path(above), name.to_owned()))
-    };
-    let up = |below: &Subscription| {
-        let ((source, name), (mirror, same)) = (split(&below.source)?, split(&below.mirror)?);
-        (name == same).then(|| Subscription::new(source, mirror, below.scope))
-    };
-    let mut candidates = std::iter::successors(Some(own.clone()), up);
-    let found = candidates.find(|it| Some(it.id()) == record.checkpoint.subscription);
-    found.unwrap_or(own)
-}
-
-/// A record has no source until its first checkpoint. One that no pass or pause uses is left from
-/// a refusal, and stands for no table.
-async fn complete(app: &App, mut records: Vec<TableRecord>) -> Vec<TableRecord> {
-    records.retain(|it| it.checkpoint.source.is_some() || it.lease.is_some() || it.controls.paused);
-    let completed = stream::iter(records).map(|mut record| async move {
-        if record.checkpoint.source.is_none()
-            && let Some(marker) = marker_of(app, &record.mirror).await
-        {
-            fill(&mut record, marker);
-        }
-        record
-    });
-    completed.buffered(PARALLEL_TABLES).collect().await
-}
-
-/// `None` also if it cannot be read: an operator may have rights to the state alone.
-async fn marker_of(app: &App, mirror: &Location) -> Option<Marker> {
-    let stored = Marker::read(&app.mirror_reader(mirror).ok()?).await;
-    Some(stored.ok()??.marker)
-}
-
-fn fill(record: &mut TableRecord, marker: Marker) {
-    let checkpoint = &mut record.checkpoint;
-    checkpoint.source = Some(marker.source);
-    checkpoint.format = Some(marker.format);
-    checkpoint.scope = marker.scope;
-    checkpoint.generation = marker.generation;
+    Ok(())
 }
 
 /// The one table whose source ends in `name`.
@@ -220,29 +144,6 @@ fn by_name(name: &str, mut records: Vec<TableRecord>) -> Result<Vec<TableRecord>
         );
         let problem = Problem::invalid(format!("`{name}`"), cause, "Give the mirror's location");
         return Err(problem.into());
-    }
-    Ok(records)
-}
-
-/// Mirrors that this state has never seen.
-async fn from_markers(app: &App, location: &Location) -> Result<Vec<TableRecord>> {
-    let root = app.mirror_reader(location)?;
-    let found = finding::search(app, &root, &Filter::new(&[], &[])?, &BTreeMap::new()).await;
-    if let Some(problem) = found.problems.into_iter().next() {
-        return Err(problem.into());
-    }
-    let mut paths: Vec<String> = found.tables.into_iter().map(|it| it.path).collect();
-    if paths.is_empty() {
-        // A replica in the middle of a rebuild is no table, but has its marker.
-        paths.push(String::new());
-    }
-    let mut records = Vec::new();
-    for (path, marker) in finding::read_markers(&root, paths).await {
-        if let Some(marker) = marker? {
-            let mut record = TableRecord::new(location.join(&path));
-            fill(&mut record, marker);
-            records.push(record);
-        }
     }
     Ok(records)
 }

@@ -312,3 +312,24 @@ def test_resume_and_resync_wake_the_function(lakemirror, aws, source_bucket, mir
     assert cli("status", "--json").json[0]["resync_pending"]
     cli("sync", *pair)
     assert not cli("status", "--json").json[0]["resync_pending"]
+
+
+def test_status_resync_and_watch_act_under_the_role_of_a_subscription(lakemirror, iam_aws):
+    source, mirror = iam_aws.bucket(), iam_aws.bucket()
+    source.upload(timeline_files(recorded("v9_cow").files(1)), "t")
+    role = iam_aws.role([{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}])
+    lakemirror("subscribe", source.url(), mirror.url(), "--role", role)
+
+    def allowed_to(action):
+        statement = {"Effect": "Allow", "Action": action, "Resource": "*"}
+        return lakemirror.with_env(iam_aws.assume(iam_aws.role([statement])))
+
+    operator = allowed_to("sts:AssumeRole")
+    with background(operator, "watch") as watch:
+        assert "in_sync" in watch.stdout.readline()
+    assert operator("status", "--json").json[0]["checked"]
+    assert states(operator("resync", "--all", "--json")) == {"t": "in_sync"}
+
+    run = allowed_to("s3:*")("status", "--json")
+    assert run.json[0]["checked"]
+    assert "Using your own credentials" in run.stderr

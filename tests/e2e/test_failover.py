@@ -58,7 +58,7 @@ def test_verify_names_damage_and_resync_repairs_it(lakemirror, pair):
     ]
     alone = lakemirror("verify", dr, code=1)
     assert f"mirror damage dangling   trips/{key}" in alone.stdout
-    assert "lakemirror resync" in alone.stderr
+    assert f"lakemirror sync --scope table --scrub {lake}/trips {dr}/trips" in alone.stderr
     lakemirror("resync", dr)
     assert findings(lakemirror("verify", lake, dr, "--json")) == []
 

@@ -1,32 +1,43 @@
-//! `sync --dry-run`: the plans that a pass would apply, and their totals.
+//! `--dry-run` of `sync` and `resync`: the plans that a pass would apply, and their totals.
 
 use futures::{StreamExt, stream};
-use lakemirror_engine::{Depth, Engine, Next, Plan, Problem, Result, TableState, Totals};
+use lakemirror_engine::{Depth, Engine, Next, Plan, Problem, Result, TableState, Totals, Write};
 use serde_json::json;
 
 use crate::app::App;
 use crate::cost::Requests;
 use crate::exit::Exit;
-use crate::finding::Target;
 use crate::human;
 use crate::output::Output;
 use crate::passes::TableResult;
+use lakemirror_engine::fleet::Target;
 
 /// Few, because each table's plans are held until they are printed.
 const PARALLEL_PREVIEWS: usize = 16;
 
-pub async fn run(app: &App, engine: &Engine, targets: &[Target], problems: &[Problem]) -> Exit {
+pub async fn run(
+    app: &App,
+    engine: &Engine,
+    targets: &[Target],
+    depth: Depth,
+    problems: &[Problem],
+) -> Exit {
     let output = &app.output;
     problems.iter().for_each(|problem| output.error(problem));
     let (mut totals, mut requests) = (Totals::default(), Requests::default());
-    let (mut errors, mut partial) = (problems.len(), 0);
+    let (mut tables, mut errors, mut partial) = (targets.len(), problems.len(), 0);
     let mut previews = stream::iter(targets)
-        .map(|target| async move { (target, preview(engine, target).await) })
+        .map(|target| async move { (target, preview(engine, target, depth).await) })
         .buffered(PARALLEL_PREVIEWS);
     while let Some((target, previewed)) = previews.next().await {
         let mut result = TableResult::new(target);
         let plans = match previewed {
-            Ok((state, plans)) => {
+            Ok(None) => {
+                result.print_no_table(output);
+                tables -= 1;
+                continue;
+            }
+            Ok(Some((state, plans))) => {
                 result.state = state;
                 plans
             }
@@ -42,7 +53,8 @@ pub async fn run(app: &App, engine: &Engine, targets: &[Target], problems: &[Pro
             }
         };
         for plan in &plans {
-            plan.writes().for_each(|write| result.totals.count(write));
+            plan.writes()
+                .for_each(|write| count(&mut result.totals, write));
             result.warnings.extend(plan.warnings.iter().cloned());
             requests.add(&target.subscription, plan);
         }
@@ -56,24 +68,37 @@ pub async fn run(app: &App, engine: &Engine, targets: &[Target], problems: &[Pro
         totals += result.totals;
         print_table(output, &result, &plans);
     }
-    print_totals(output, targets.len(), partial, totals, requests);
+    print_totals(output, tables, partial, totals, requests);
     Exit::success_if(errors == 0)
 }
 
-/// The table's state now, and the plans.
-async fn preview(engine: &Engine, target: &Target) -> Result<(TableState, Vec<Plan>)> {
+/// The table's state now, and the plans. `None` if it is no table yet.
+async fn preview(
+    engine: &Engine,
+    target: &Target,
+    depth: Depth,
+) -> Result<Option<(TableState, Vec<Plan>)>> {
     let record = engine.state.table(&target.mirror()).await?;
     if record.is_some_and(|record| record.controls.paused) {
-        return Ok((TableState::Paused, Vec::new()));
+        return Ok(Some((TableState::Paused, Vec::new())));
     }
-    let preview = engine.preview(&target.request(Depth::Full)).await?;
-    let is_idle = |plan: &Plan| plan.is_empty() && plan.next == Next::Done;
-    let state = match &preview.plans {
-        _ if preview.promoted => TableState::Promoted,
-        plans if plans.iter().all(is_idle) => TableState::InSync,
-        _ => TableState::Behind,
+    let preview = engine.preview(&target.request(depth)).await?;
+    let state = match preview.promoted {
+        true => TableState::Promoted,
+        false if preview.found_no_table() => return Ok(None),
+        false if preview.is_idle() => TableState::InSync,
+        false => TableState::Behind,
     };
-    Ok((state, preview.plans))
+    Ok(Some((state, preview.plans)))
+}
+
+/// Also counts the removals that a rebuild puts off until its switch.
+fn count(totals: &mut Totals, write: &Write) {
+    totals.count(write);
+    if let Write::Defer { stages, .. } = write {
+        let later = stages.iter().flat_map(|stage| &stage.writes);
+        later.for_each(|write| count(totals, write));
+    }
 }
 
 fn print_table(output: &Output, result: &TableResult, plans: &[Plan]) {

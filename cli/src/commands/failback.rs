@@ -6,12 +6,14 @@ use lakemirror_engine::{Location, Marker, Subscription, TableState};
 use serde_json::json;
 
 use crate::app::App;
+use crate::confirm::confirm;
 use crate::exit::{Exit, Result};
-use crate::failover::{confirm, mirrored_tables, no_tables, when_free};
-use crate::finding::{PARALLEL_TABLES, Target, table_name};
 use crate::flags::{Globs, Pace};
 use crate::human;
+use crate::passes::when_free;
 use crate::passes::{Runner, Summary};
+use crate::tables::{mirrored_tables, no_tables};
+use lakemirror_engine::fleet::{PARALLEL_TABLES, Target, table_name};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -115,7 +117,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     while let Some(result) = results.next().await {
         match result {
             Ok(result) => {
-                result.print(&app.output, "");
+                result.print(&app.output);
                 result.print_problems(&app.output);
                 summary.add(&result);
                 restored.extend(

@@ -3,10 +3,12 @@ use lakemirror_engine::state::Controls;
 use lakemirror_engine::{Problem, StateStore};
 use serde_json::json;
 
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Result};
-use crate::finding::PARALLEL_TABLES;
-use crate::selection::{ExplicitSelection, Selected};
+use crate::selection::ExplicitSelection;
+use lakemirror_engine::fleet::PARALLEL_TABLES;
+use lakemirror_engine::fleet::Recorded;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,13 +24,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let state = app.engine().await?.state;
+    let engine = app.engine().await?;
     let tables = args
         .tables
         .selection
-        .tables_to_control(app, state.as_ref())
+        .tables_to_control(app, &engine)
         .await?;
-    change_controls(state.as_ref(), &tables, |controls| controls.paused = true).await?;
+    change_controls(engine.state.as_ref(), &tables, |controls| {
+        controls.paused = true
+    })
+    .await?;
     for table in &tables {
         let mirror = &table.record.mirror;
         let json = json!({"table": table.name(), "mirror": mirror, "paused": true});
@@ -45,7 +50,7 @@ pub async fn run(args: Args, app: &App) -> Result {
 
 pub async fn change_controls(
     state: &dyn StateStore,
-    tables: &[Selected],
+    tables: &[Recorded],
     change: impl Fn(&mut Controls),
 ) -> Result<()> {
     let changes = stream::iter(tables).map(|table| {

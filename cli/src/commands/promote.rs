@@ -9,12 +9,14 @@ use lakemirror_engine::{Engine, Location, Problem, Time, Write};
 use serde_json::json;
 
 use crate::app::App;
+use crate::confirm::confirm;
 use crate::exit::{Exit, Result};
-use crate::failover::{confirm, mirrored_tables, no_tables, when_free};
-use crate::finding::{PARALLEL_TABLES, table_name};
 use crate::flags::{Globs, Pace};
 use crate::human;
+use crate::passes::when_free;
 use crate::stop::Stop;
+use crate::tables::{mirrored_tables, no_tables};
+use lakemirror_engine::fleet::{PARALLEL_TABLES, table_name};
 
 /// A state table in a region that is down may never answer.
 const STATE_PATIENCE: Duration = Duration::from_secs(10);

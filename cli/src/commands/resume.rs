@@ -7,8 +7,8 @@ use super::pause::change_controls;
 use crate::app::App;
 use crate::exit::{Exit, Result};
 use crate::flags::QueueFlag;
-use crate::selection::{ExplicitSelection, Selected};
-use crate::state::DYNAMODB;
+use crate::selection::ExplicitSelection;
+use lakemirror_engine::fleet::Recorded;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,8 +26,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let state = app.engine().await?.state;
-    let mut tables = args.tables.selection.tables(app, state.as_ref()).await?;
+    let engine = app.engine().await?;
+    let state = &engine.state;
+    let mut tables = args.tables.selection.tables(app, &engine).await?;
     tables.retain(|table| table.record.controls.paused);
     if tables.is_empty() {
         let state = app.state_location()?;
@@ -42,8 +43,8 @@ pub async fn run(args: Args, app: &App) -> Result {
         app.output.result(json, format_args!("Resumed {mirror}"));
     }
     // Events that came during the pause were dropped.
-    if let Some(queue) = args.queue.open(app).filter(|_| state.kind() == DYNAMODB) {
-        let passes = tables.iter().filter_map(Selected::queued_pass);
+    if let Some(queue) = args.queue.open(app).filter(|_| state.is_shared()) {
+        let passes = tables.iter().filter_map(Recorded::queued_pass);
         queue.send(passes.collect(), Duration::ZERO).await?;
     }
     Ok(Exit::Success)

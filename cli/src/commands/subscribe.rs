@@ -4,7 +4,7 @@ use super::subscriptions::describe;
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::{Pair, QueueFlag, Rules};
-use crate::state::{DYNAMODB, StateLocation};
+use lakemirror_runtime::StateLocation;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -63,7 +63,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     app.output.result(describe(&subscription), text);
 
     match args.queue.open(app) {
-        _ if state.kind() != DYNAMODB => app.output.note(format_args!(
+        _ if !state.is_shared() => app.output.note(format_args!(
             "`{}` follows it. For the deployed function, pass --state dynamodb://TABLE.",
             app.command_line("watch", &[])
         )),

@@ -3,7 +3,8 @@ use lakemirror_engine::census::Census;
 use lakemirror_engine::sweep::Swept;
 use serde_json::{Value, json};
 
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Result};
 use crate::human;
 

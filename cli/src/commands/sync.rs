@@ -1,20 +1,23 @@
 use std::sync::Arc;
 
-use lakemirror_engine::{Subscription, Table};
+use lakemirror_engine::{Depth, ScrubSchedule, Subscription, Table};
 
 use super::dry_run;
 use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Result};
-use crate::finding::{self, ANY_TABLE, Survey, Target};
 use crate::flags::{Pace, Pair, Rules};
 use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
+use crate::tables::{self, ANY_TABLE};
+use lakemirror_engine::fleet::{Survey, Target};
 
 const EXAMPLES: &str = "\
 Examples:
   lakemirror sync ./lake ./audit
   lakemirror sync s3://lake s3://standby/lake --scope table --include 'sales/*' --exclude '**/tmp_*'
-  lakemirror sync s3://lake s3://standby/lake --scope table --dry-run";
+  lakemirror sync s3://lake s3://standby/lake --scope table --dry-run
+  lakemirror sync s3://lake s3://standby/lake --scope table --scrub";
 
 /// Bring the mirror of every table under SOURCE up to date, once
 #[derive(clap::Args)]
@@ -24,6 +27,9 @@ pub struct Args {
     pair: Pair,
     #[command(flatten)]
     rules: Rules,
+    /// Also compare the data files, and mend the mirror; a file that the source lost holds the table
+    #[arg(long)]
+    scrub: bool,
     /// Print the plan and what it would cost, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -34,16 +40,21 @@ pub struct Args {
 pub async fn run(args: Args, app: &App) -> Result {
     let Pair { source, mirror } = &args.pair;
     let subscription = Arc::new(args.rules.subscription(app, source, mirror)?);
+    let scrubs = match args.scrub {
+        true => ScrubSchedule::Once(now()),
+        false => ScrubSchedule::Never,
+    };
     if args.dry_run {
-        let engine = app.reading_engine().await?;
+        let engine = app.reading_engine().await?.with_scrubs(scrubs);
         let records = engine.state.tables().await?;
-        let mut survey = finding::survey(app, &records, &subscription).await?;
+        let mut survey = tables::survey(app, &records, &subscription).await?;
         require_tables(app, &args, &subscription, &mut survey)?;
         let (targets, problems) = (targets(&subscription, survey.tables), survey.problems);
-        return Ok(dry_run::run(app, &engine, &targets, &problems).await);
+        return Ok(dry_run::run(app, &engine, &targets, Depth::Full, &problems).await);
     }
     let (mut summary, progress) = (Summary::start(), Progress::new(&app.output));
-    let runner = Runner::new(app, app.engine().await?, args.pace.suited_to(&subscription))?;
+    let engine = app.engine().await?.with_scrubs(scrubs);
+    let runner = Runner::new(app, engine, args.pace.suited_to(&subscription))?;
     let state = runner.engine.state.as_ref();
     let Some(records) = runner
         .stop
@@ -54,9 +65,9 @@ pub async fn run(args: Args, app: &App) -> Result {
         return Ok(Exit::Trouble);
     };
     let mut passes = Passes::new(&runner, progress);
-    let known = finding::last_in_sync(&subscription, &records)?;
+    let known = app.stateless.last_in_sync(&subscription, &records)?;
     passes.start(targets(&subscription, known));
-    let survey = finding::survey(app, &records, &subscription);
+    let survey = tables::survey(app, &records, &subscription);
     let mut survey = match runner.stop.unless_stopped(survey).await {
         Some(Ok(survey)) => survey,
         ended => {
@@ -92,7 +103,7 @@ fn require_tables(
     survey.problems.iter().for_each(|it| app.output.error(it));
     Err(last
         .unwrap_or_else(|| {
-            finding::nothing_found(
+            tables::nothing_found(
                 &subscription.source,
                 ANY_TABLE,
                 args.rules.globs.are_given(),

@@ -1,10 +1,10 @@
 use lakemirror_engine::Problem;
 use serde_json::json;
 
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Result};
 use crate::selection::ExplicitSelection;
-use crate::state::DYNAMODB;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,19 +25,20 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let state = app.reading_engine().await?.state;
+    let engine = app.reading_engine().await?;
+    let state = &engine.state;
     let mut exit = Exit::Success;
     for table in args
         .tables
         .selection
-        .tables_to_control(app, state.as_ref())
+        .tables_to_control(app, &engine)
         .await?
     {
         let mirror = &table.record.mirror;
         let live = table.record.lease.as_ref().filter(|it| it.is_live(now()));
         let (owner, text) = match live {
             None => (None, format!("{mirror} is not locked")),
-            Some(lease) if state.kind() != DYNAMODB && lease.expires.is_none() && !args.force => {
+            Some(lease) if !state.is_shared() && lease.expires.is_none() && !args.force => {
                 let cause = format!("its lease is held by {}, which still runs", lease.owner);
                 let remedy = "Stop that process, which ends the lease, or pass --force";
                 app.output.error(Problem::refused(mirror, cause, remedy));

@@ -1,11 +1,9 @@
-use lakemirror_engine::state::TableRecord;
 use lakemirror_engine::sweep::Swept;
 use lakemirror_engine::{Problem, Scope, Subscription};
 
 use super::subscriptions::describe;
 use crate::app::App;
 use crate::exit::{Exit, Result};
-use crate::finding::covers;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,7 +35,8 @@ pub async fn run(args: Args, app: &App) -> Result {
             None => it.source == first || it.mirror == first || it.id() == args.location,
         });
     let records = state.tables().await?;
-    let only_its = |subscription: &Subscription, record: &TableRecord| {
+    let covers = |subscription: &Subscription, record| subscription.path_of(record).is_some();
+    let only_its = |subscription: &Subscription, record| {
         covers(subscription, record) && !others.iter().any(|other| covers(other, record))
     };
     if let Some(mirror) = second.filter(|_| named.is_empty()) {

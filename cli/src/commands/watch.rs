@@ -2,16 +2,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lakemirror_engine::{Depth, Problem, Subscription, Table, TableState, Totals};
+use lakemirror_engine::{Depth, Problem, ScrubSchedule, Subscription, Table, TableState, Totals};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Failure, Result};
-use crate::finding::{self, PARALLEL_TABLES, Survey, Target};
 use crate::flags::{Pace, Rules};
 use crate::human;
 use crate::passes::{Runner, TableResult};
+use crate::tables;
+use lakemirror_engine::fleet::{PARALLEL_TABLES, Polling, Survey, Target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +21,6 @@ Examples:
   AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --every 5s
   lakemirror watch  # follow the subscriptions that the state holds";
 
-/// An idle table gets a full pass after this many checks, which also repairs its mirror.
-const CHECKS_PER_FULL_PASS: u32 = 300;
-/// A held or failed table is tried less and less often, down to once in this many checks.
-const LONGEST_BACK_OFF: u32 = 30;
 /// A slow search for new tables runs less often, and takes at most a tenth of the time.
 const SEARCH_REST: u32 = 10;
 
@@ -38,6 +36,9 @@ pub struct Args {
     /// How often each table is checked
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
     every: Duration,
+    /// How often each replica's data files are compared, at its own time of day; 0 for never
+    #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = human::parse_duration)]
+    scrub_every: Duration,
     #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
@@ -55,8 +56,12 @@ pub async fn run(args: Args, app: &App) -> Result {
     let given = args.source.as_deref().zip(args.mirror.as_deref());
     let given = given.map(|(source, mirror)| args.rules.subscription(app, source, mirror));
     let given = given.transpose()?;
+    let engine = app
+        .engine()
+        .await?
+        .with_scrubs(ScrubSchedule::every(args.scrub_every));
     let watcher = Watcher {
-        runner: Runner::new(app, app.engine().await?, args.pace)?,
+        runner: Runner::new(app, engine, args.pace)?,
         every: args.every,
         checks: Arc::new(Semaphore::new(PARALLEL_TABLES)),
     };
@@ -76,7 +81,11 @@ pub async fn run(args: Args, app: &App) -> Result {
     };
     let mut starts = Vec::new();
     for subscription in subscriptions {
-        let survey = finding::survey(app, &records, &subscription);
+        let mut subscription = Arc::new(subscription);
+        let survey = async {
+            app.check_role(&mut subscription).await;
+            tables::survey(app, &records, &subscription).await
+        };
         match watcher
             .runner
             .stop
@@ -84,7 +93,7 @@ pub async fn run(args: Args, app: &App) -> Result {
             .await
             .transpose()?
         {
-            Some(survey) => starts.push((Arc::new(subscription), survey)),
+            Some(survey) => starts.push((subscription, survey)),
             None => return Ok(Exit::Success),
         }
     }
@@ -148,7 +157,7 @@ impl Watcher {
             }
             let (started, search) = (
                 Instant::now(),
-                finding::in_source(app, &subscription, &followed),
+                app.stateless.tables_in_source(&subscription, &followed),
             );
             (tables, problems) = match stop.unless_stopped(search).await {
                 Some(Ok(found)) => (found.tables, found.problems),
@@ -162,24 +171,27 @@ impl Watcher {
 
     /// Runs until a signal, or until a table that was never mirrored goes away. Returns its path.
     async fn follow(self, mut target: Target) -> String {
-        let Runner {
-            app, engine, stop, ..
-        } = &self.runner;
+        let Runner { engine, stop, .. } = &self.runner;
         let mut last: Option<TableResult> = None;
-        let (mut depth, mut checks, mut back_off) = (Some(Depth::Full), 0u32, 1);
+        let (mut depth, mut polling) = (Some(Depth::Full), Polling::default());
         loop {
             if let Some(depth) = depth {
-                let result = self.runner.settle(&target, depth).await;
-                self.report(&result, last.as_ref());
-                if depth == Depth::Full {
-                    checks = 0;
+                let mut result = self.runner.settle(&target, depth).await;
+                // The search finds it again, in whatever format it then has.
+                if result.is_no_table {
+                    break;
                 }
-                back_off = match result.problem.is_some() || result.state == TableState::Promoted {
-                    true => LONGEST_BACK_OFF.min(back_off * 2),
-                    false => 1,
-                };
+                result.time = Some(now());
+                self.report(&result, last.as_ref());
+                polling.passed(
+                    depth,
+                    result.problem.is_some() || result.state == TableState::Promoted,
+                );
                 if result.problem.is_some() {
-                    match target.detect(app).await {
+                    match engine
+                        .detect(&target.subscription, &target.table.path)
+                        .await
+                    {
                         Ok(Some(format)) => format.clone_into(&mut target.table.format),
                         Ok(None)
                             if result.generation == 0
@@ -192,12 +204,12 @@ impl Watcher {
                 }
                 last = Some(result);
             }
-            checks = checks.saturating_add(1);
             stop.sleep(self.every).await;
-            match stop
-                .unless_stopped(self.due(&target, checks, back_off))
-                .await
-            {
+            let poll = async {
+                let _slot = self.checks.acquire().await;
+                polling.poll(engine, &target).await
+            };
+            match stop.unless_stopped(poll).await {
                 Some(due) => depth = due,
                 None => break,
             }
@@ -205,39 +217,13 @@ impl Watcher {
         target.table.path
     }
 
-    /// The pass that the table needs now. A check that fails calls for one, which reports why.
-    async fn due(&self, target: &Target, checks: u32, back_off: u32) -> Option<Depth> {
-        let _slot = self.checks.acquire().await;
-        let retry = (checks >= back_off).then_some(Depth::Full);
-        let Ok(Some(record)) = self.runner.engine.state.table(&target.mirror()).await else {
-            return retry;
-        };
-        match record.state() {
-            TableState::Paused => None,
-            _ if record.pending_resync().is_some() && record.checkpoint.problem.is_none() => {
-                Some(Depth::Full)
-            }
-            _ if back_off > 1 => retry,
-            TableState::InSync if checks >= CHECKS_PER_FULL_PASS => Some(Depth::Full),
-            TableState::InSync => match target
-                .is_unchanged(&self.runner.app, &record.checkpoint)
-                .await
-            {
-                Ok(true) => None,
-                _ => Some(Depth::Event),
-            },
-            TableState::Behind | TableState::Backfilling => Some(Depth::Event),
-            TableState::Held | TableState::Failed | TableState::Promoted => retry,
-        }
-    }
-
     /// Prints only what has changed since the last pass.
     fn report(&self, result: &TableResult, last: Option<&TableResult>) {
         let output = &self.runner.app.output;
         let same =
             last.is_some_and(|last| (last.state, &last.problem) == (result.state, &result.problem));
-        if !same || result.totals != Totals::default() {
-            result.print(output, &now().format("%FT%TZ ").to_string());
+        if !same || result.totals != Totals::default() || result.scrub.is_some() {
+            result.print(output);
         }
         if !same || last.is_some_and(|last| last.warnings != result.warnings) {
             result.print_problems(output);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use lakemirror_engine::{Depth, Location};
 use tokio::task::JoinSet;
 
-use super::{Runner, Summary, TableResult};
-use crate::finding::Target;
+use super::results::{Summary, TableResult};
+use super::runner::Runner;
 use crate::progress::Progress;
+use lakemirror_engine::fleet::Target;
 
 pub struct Passes {
     runner: Runner,
@@ -74,9 +75,11 @@ impl Passes {
                 Some(result) => Some(result),
                 None => self.next_to_end().await,
             };
-            if let Some(result) = result {
+            if let Some(result) = result.as_ref().filter(|it| it.is_no_table) {
+                result.print_no_table(&output);
+            } else if let Some(result) = result {
                 if output.json || result.is_news() {
-                    result.print(&output, "");
+                    result.print(&output);
                 }
                 result.print_problems(&output);
                 summary.add(&result);

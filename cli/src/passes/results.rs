@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use lakemirror_engine::{Location, Outcome, Problem, Report, Scope, TableState, Totals};
+use lakemirror_engine::{
+    Location, Outcome, Problem, Report, Scope, Scrub, TableState, Time, Totals,
+};
 use serde::Serialize;
 
+use crate::clock::now;
 use crate::exit::Exit;
-use crate::finding::Target;
 use crate::human;
 use crate::output::Output;
+use lakemirror_engine::fleet::Target;
 
 #[derive(Clone, Serialize)]
 #[serde(tag = "type", rename = "table")]
@@ -28,6 +31,20 @@ pub struct TableResult {
     pub progress: Option<String>,
     pub problem: Option<Problem>,
     pub warnings: Vec<Problem>,
+    /// The scrub that these passes worked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scrub: Option<Scrub>,
+    /// When `watch` printed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
+    /// Its writer has only begun to create it, so it does not count.
+    #[serde(skip)]
+    pub is_no_table: bool,
+    /// The last pass asked for another.
+    #[serde(skip)]
+    is_unfinished: bool,
+    #[serde(skip)]
+    began: Time,
 }
 
 impl TableResult {
@@ -45,6 +62,11 @@ impl TableResult {
             progress: None,
             problem: None,
             warnings: Vec::new(),
+            scrub: None,
+            time: None,
+            is_no_table: false,
+            is_unfinished: false,
+            began: now(),
         }
     }
 
@@ -60,25 +82,50 @@ impl TableResult {
         self.last_instant.clone_from(&checkpoint.last_instant);
         self.progress.clone_from(&checkpoint.progress);
         self.problem = (checkpoint.problem.clone()).filter(|_| self.state != TableState::Paused);
-        for warning in &checkpoint.warnings {
+        for warning in checkpoint
+            .warnings
+            .iter()
+            .chain(&checkpoint.long_wait(now()))
+        {
             if !self.warnings.contains(warning) {
                 self.warnings.push(warning.clone());
             }
         }
+        self.is_no_table = report.found_no_table();
+        self.is_unfinished = matches!(report.outcome, Outcome::Unfinished(_));
+        let scrubs = &checkpoint.scrubs;
+        let unfinished = (scrubs.unfinished.as_ref()).filter(|it| it.holds || self.is_unfinished);
+        let finished = (scrubs.last.as_ref()).filter(|it| it.finished >= Some(self.began));
+        self.scrub = unfinished.or(finished).cloned();
     }
 
     /// Something was written, or the table is not simply in sync.
     pub fn is_news(&self) -> bool {
-        self.state != TableState::InSync || self.totals != Totals::default()
+        self.state != TableState::InSync || self.totals != Totals::default() || self.scrub.is_some()
     }
 
-    pub fn print(&self, output: &Output, prefix: &str) {
+    /// The table is in sync, but the run ended before its scrub did.
+    fn left_a_scrub(&self) -> bool {
+        self.state == TableState::InSync
+            && self.scrub.as_ref().is_some_and(|it| it.finished.is_none())
+    }
+
+    pub fn print_no_table(&self, output: &Output) {
+        output.note(format_args!(
+            "{} is no table yet: its writer has only begun to create it.",
+            self.source
+        ));
+    }
+
+    pub fn print(&self, output: &Output) {
         let mut details = changes(&self.totals);
         details.extend(self.last_instant.iter().map(|it| format!("at {it}")));
         if self.generation > 1 {
             details.push(format!("generation {}", self.generation));
         }
+        details.extend(self.scrub.as_ref().map(human::scrub));
         details.extend(self.progress.clone());
+        let prefix = (self.time.map(|it| it.format("%FT%TZ ").to_string())).unwrap_or_default();
         let (state, table, details) = (self.state.name(), &self.table, details.join(", "));
         let line = format!("{prefix}{state:<8} {table}  {details}");
         output.result(self, line.trim_end());
@@ -87,6 +134,12 @@ impl TableResult {
     pub fn print_problems(&self, output: &Output) {
         for warning in &self.warnings {
             output.warning(format_args!("table {}: {warning}", self.table));
+        }
+        if self.left_a_scrub() {
+            output.error(format_args!(
+                "table {}: its scrub is not finished. Run the command again to go on.",
+                self.table
+            ));
         }
         if let Some(problem) = &self.problem {
             output.error(format_args!("table {}: {problem}", self.table));
@@ -134,6 +187,7 @@ impl Summary {
         *self.states.entry(result.state).or_default() += 1;
         self.totals += result.totals;
         self.warnings += result.warnings.len();
+        self.errors += usize::from(result.left_a_scrub());
     }
 
     pub fn report_error(&mut self, output: &Output, problem: &Problem) {

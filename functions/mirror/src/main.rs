@@ -8,13 +8,11 @@
 mod deadline;
 mod event;
 mod function;
-mod give_way;
 mod handler;
-mod jobs;
+mod invocation;
 mod metrics;
 mod pass;
-mod subscriptions;
-mod sweep;
+mod tasks;
 
 use std::process::ExitCode;
 

@@ -20,6 +20,8 @@ pub enum Metric {
     LagSeconds,
     ObjectsCopied,
     BytesCopied,
+    /// A scrub had to copy, delete or set them aside.
+    ObjectsMended,
     /// A table had a change that only the sweep found.
     MissedChanges,
     /// Folders that the sweep could not search.

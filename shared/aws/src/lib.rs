@@ -8,6 +8,8 @@
 mod config;
 mod dynamodb;
 mod failure;
+#[cfg(feature = "inspect")]
+pub mod inspect;
 mod s3;
 mod sqs;
 

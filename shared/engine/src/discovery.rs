@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Formats;
-use crate::location::join_key;
 use crate::problem::{Problem, Result};
-use crate::reader::Reader;
-use crate::store::{ListRequest, Page};
-use crate::subscription::{Filter, Table};
+use crate::state::subscription::{Filter, Table};
+use crate::storage::location::join_key;
+use crate::storage::reader::Reader;
+use crate::storage::store::{ListRequest, Page};
 
 const FOLDERS_PER_STEP: usize = 32;
 /// Deeper folders are not searched, which also ends a loop of symbolic links.
@@ -119,12 +119,9 @@ impl Search {
     }
 
     fn descend(&mut self, terms: &Terms<'_>, path: String, page: Page) {
-        // Hidden folders hold other formats' metadata and writers' scratch space.
         let names = page.folders.iter().map(|name| name.trim_end_matches('/'));
         let children: Vec<Folder> = names
-            .filter(|name| {
-                !name.is_empty() && !name.starts_with('.') && !SCRATCH_FOLDERS.contains(name)
-            })
+            .filter(|name| !name.is_empty() && !is_hidden(name))
             .map(|name| join_key(&path, name))
             .filter(|path| path.split('/').count() <= DEEPEST && !terms.filter.excludes(path))
             .map(|path| Folder { path, token: None })
@@ -139,6 +136,13 @@ impl Search {
     }
 }
 
+/// Whether `path` leads through a folder for trash, scratch space or another format's metadata.
+/// No table is looked for there, and no event from there wakes one.
+pub(crate) fn is_hidden(path: &str) -> bool {
+    path.split('/')
+        .any(|name| name.starts_with('.') || SCRATCH_FOLDERS.contains(&name))
+}
+
 async fn visit(terms: &Terms<'_>, folder: &Folder) -> Result<Visit> {
     if let Some(format) = terms.known.get(&folder.path) {
         return Ok(Visit::Table(format.clone()));
@@ -148,7 +152,7 @@ async fn visit(terms: &Terms<'_>, folder: &Folder) -> Result<Visit> {
         token: folder.token.clone(),
         ..ListRequest::delimited("")
     };
-    let page = reader.page(&request).await?;
+    let page = reader.full_page(&request).await?;
     if folder.token.is_none()
         && let Some(format) = terms.formats.detect(&reader, &page).await?
     {

@@ -1,4 +1,4 @@
-//! The entry point for binaries: what a pass takes and what it reports.
+//! What the engine is made of, what a pass takes and what it reports.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use crate::checkpoint::{Checkpoint, TableState};
 use crate::clock::{Clock, Time};
+use crate::format::plan::{Next, Plan, Write};
+use crate::format::totals::Totals;
 use crate::format::{Depth, Formats};
-use crate::location::Location;
-use crate::plan::{Plan, Write};
 use crate::problem::Result;
+use crate::state::checkpoint::{Checkpoint, TableState};
+use crate::state::scrubs::ScrubSchedule;
+use crate::state::subscription::{Subscription, Table};
 use crate::state::{Lease, StateStore};
-use crate::store::Storage;
-use crate::subscription::{Subscription, Table};
+use crate::storage::location::Location;
+use crate::storage::reader::Reader;
+use crate::storage::store::Storage;
 use crate::work::Queue;
-use crate::writer::Totals;
 
 /// How long a request may still land after its sender stopped waiting for it.
 pub const LEASE_MARGIN: Duration = Duration::from_secs(30);
@@ -35,6 +37,7 @@ pub struct Engine {
     pub formats: Formats,
     pub(crate) queue: Option<Arc<dyn Queue>>,
     pub(crate) observer: Option<Arc<dyn Observer>>,
+    pub(crate) scrubs: ScrubSchedule,
     pub(crate) concurrency: usize,
     pub(crate) write_slots: Arc<Semaphore>,
 }
@@ -139,12 +142,32 @@ pub struct Report {
     pub backfill: bool,
 }
 
+impl Report {
+    /// The source's writer has only begun to create the table, so nothing was claimed or recorded.
+    pub fn found_no_table(&self) -> bool {
+        self.outcome == Outcome::Settled && self.checkpoint.source.is_none()
+    }
+}
+
 /// What a pass would do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Preview {
     /// As far as they can be known without writing: the last may end in [`crate::Next::More`].
     pub plans: Vec<Plan>,
     pub promoted: bool,
+}
+
+impl Preview {
+    /// See [`Report::found_no_table`].
+    pub fn found_no_table(&self) -> bool {
+        self.plans.is_empty() && !self.promoted
+    }
+
+    /// The mirror is in sync already.
+    pub fn is_idle(&self) -> bool {
+        let is_done = self.plans.last().is_none_or(|plan| plan.next == Next::Done);
+        is_done && self.plans.iter().all(Plan::is_empty)
+    }
 }
 
 impl Engine {
@@ -161,6 +184,7 @@ impl Engine {
             formats,
             queue: None,
             observer: None,
+            scrubs: ScrubSchedule::Never,
             concurrency: DEFAULT_CONCURRENCY,
             write_slots: Arc::new(Semaphore::new(DEFAULT_CONCURRENCY)),
         }
@@ -184,20 +208,25 @@ impl Engine {
         self
     }
 
-    /// Takes the table's lease, plans and writes until nothing is left or the budget is spent,
-    /// and saves the checkpoint. A table's failure is in the report, never a panic or an `Err`.
-    pub async fn pass(&self, request: &Request<'_>, budget: &Budget) -> Report {
-        Box::pin(crate::pass::run(self, request, budget)).await
+    /// Has passes at [`Depth::Full`] scrub the tables that are due. By default none is.
+    pub fn with_scrubs(mut self, scrubs: ScrubSchedule) -> Self {
+        self.scrubs = scrubs;
+        self
     }
 
-    /// Plans without a lease and without any write, to the mirror or the state.
-    pub async fn preview(&self, request: &Request<'_>) -> Result<Preview> {
-        Box::pin(crate::pass::preview(self, request)).await
+    /// The engine with its storage under the subscription's role. Whatever reads or writes for a
+    /// subscription starts here.
+    pub(crate) fn acting_for(&self, subscription: &Subscription) -> Self {
+        let role = subscription.role.as_deref();
+        let assumed = role.and_then(|role| self.storage.assuming(role));
+        Self {
+            storage: assumed.unwrap_or_else(|| self.storage.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn source_reader(&self, subscription: &Subscription) -> Result<Reader> {
+        let storage = self.acting_for(subscription).storage;
+        Ok(Reader::new(storage.source(&subscription.source)?))
     }
 }
-
-/// Binaries spawn passes, so their futures must stay `Send`.
-const _: fn(&Engine, &Request<'_>, &Budget) = |engine, request, budget| {
-    fn is_send(_: impl Send) {}
-    is_send(engine.pass(request, budget));
-};

@@ -15,49 +15,32 @@
     )
 )]
 
-pub mod census;
-pub mod checkpoint;
-mod claim;
+// Each module uses only those above it.
 pub mod clock;
-pub mod discovery;
-pub mod engine;
-pub mod failover;
-pub mod format;
-pub mod history;
-pub mod location;
-pub mod marker;
-pub mod memory;
-mod pass;
-pub mod plan;
 pub mod problem;
-pub mod promotion;
-pub mod reader;
-pub mod reserved;
-mod retry;
-mod round;
-mod share;
-pub mod state;
-pub mod store;
-pub mod subscription;
-pub mod sweep;
-pub mod verification;
-pub mod work;
-pub mod writer;
 
-pub use checkpoint::{Checkpoint, Cursor, TableState};
-pub use clock::{Clock, SystemClock, Time};
-pub use engine::{Budget, Engine, Observer, Outcome, Report, Request};
-pub use format::{Context, Depth, Format, Formats, Scope, Settings};
-pub use location::Location;
-pub use marker::Marker;
-pub use plan::{Next, Plan, Stage, Transfer, Write};
-pub use problem::{Problem, ProblemKind, Result};
-pub use reader::{Fetched, Listing, Reader, Spooled};
-pub use state::StateStore;
-pub use store::{Condition, Object, ReadStore, Storage, Store, StoreError, StoreErrorKind};
-pub use subscription::{Subscription, Table};
-pub use work::{Queue, Work};
-pub use writer::Totals;
+mod storage;
+
+pub mod format;
+
+pub mod state;
+
+pub mod discovery;
+pub mod memory;
+mod mirror;
+
+pub mod work;
+
+pub mod engine;
+
+mod pass;
+
+pub mod failover;
+pub mod fleet;
+
+mod paths;
+
+pub use paths::*;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

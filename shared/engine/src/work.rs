@@ -5,11 +5,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::Time;
+use crate::discovery::Search;
 use crate::format::Depth;
-use crate::plan::Transfer;
 use crate::problem::Result;
-use crate::subscription::{Subscription, Table};
-use crate::sweep::Position;
+use crate::state::subscription::{Subscription, Table};
+use crate::storage::store::Transfer;
 
 /// `subscription` is a [`crate::Subscription::id`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +80,30 @@ pub struct Share {
     pub table: Table,
     pub generation: u32,
     pub files: Vec<Transfer>,
+}
+
+/// How far a sweep of one subscription has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub(crate) started: Time,
+    pub(crate) next: Remaining,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Remaining {
+    /// Check known tables, from this path on.
+    Known(String),
+    Search(Search),
+}
+
+impl Position {
+    pub fn start(now: Time) -> Self {
+        Self {
+            started: now,
+            next: Remaining::Known(String::new()),
+        }
+    }
 }
 
 #[async_trait]

@@ -8,7 +8,7 @@
 mod folder;
 mod sqlite;
 
-pub use folder::FolderStorage;
+pub use folder::{FolderStorage, real_location};
 pub use sqlite::SqliteState;
 
 /// Runs file system work off the async runtime.

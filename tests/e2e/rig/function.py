@@ -59,6 +59,13 @@ class Function:
         item = self.items()[mirror] | {name: {"S": value} for name, value in attributes.items()}
         self.aws.client("dynamodb").put_item(TableName=self.state_table, Item=item)
 
+    def let_scrub_fall_due(self, mirror: str) -> None:
+        """Makes it years since a pass first saw the replica."""
+        checkpoint = self.checkpoint(mirror)
+        assert checkpoint["scrubs"]["countedFrom"]
+        checkpoint["scrubs"] = {"countedFrom": "2020-01-01T00:00:00Z"}
+        self.amend(mirror, checkpoint=json.dumps(checkpoint))
+
     def take(self, queue: str, wait: int = 0) -> list[events.Event]:
         """Empties a queue, after waiting up to `wait` seconds for a delayed message."""
         sqs = self.aws.client("sqs")

@@ -23,6 +23,8 @@ pub struct Faults {
     /// Nothing is delivered during this share of the script, in percent from its start.
     pub outage: Option<(u32, u32)>,
     pub sweeps: u64,
+    /// Zero for no scrubs before the end. A sweep starts those that are due.
+    pub scrub_period: Duration,
 
     pub slow_request: u64,
     pub denied: u64,
@@ -74,6 +76,7 @@ impl Faults {
             lost_event: rng.pick(&[0, 0, 0, 300, 900]),
             late_event: rng.pick(&[0, 0, 30]),
             repeated_event: rng.pick(&[0, 0, 30]),
+            scrub_period: Duration::from_secs(rng.pick(&[0, 0, 0, 10])),
         }
     }
 }

@@ -8,6 +8,7 @@ mod delivery;
 mod excuse;
 mod faults;
 mod hudi;
+mod invocation;
 mod model;
 mod paimon;
 mod rng;

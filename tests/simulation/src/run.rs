@@ -1,21 +1,21 @@
 //! One seed from start to end, and ranges of seeds.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lakemirror_engine::{Depth, Scope, StateStore};
+use lakemirror_engine::fleet::Trigger;
+use lakemirror_engine::{Clock, Depth, Scope, ScrubSchedule, StateStore, Work};
 use tokio::time::{Instant, sleep_until};
 
-use crate::delivery::{self, Message};
 use crate::faults::Faults;
 use crate::model::{Ending, Model, Setup, Verdict};
 use crate::rng::Rng;
 use crate::saboteur::{DeliveryFaults, Saboteur};
 use crate::tally::Tally;
 use crate::world::World;
+use crate::{delivery, invocation};
 
 /// A broken promise, and how to see it again.
 #[derive(Clone, PartialEq, Eq)]
@@ -177,10 +177,13 @@ async fn live(world: &Arc<World>) -> Verdict {
     world.rest().await?;
     check_end(world, true).await?;
 
-    world.trace(format_args!("one more pass must write nothing"));
+    world.trace(format_args!(
+        "one more pass, with a scrub, must write nothing"
+    ));
     let writes = world.ledger().tally.writes;
-    let full = Message::Pass(Depth::Full, BTreeSet::new());
-    delivery::send(world, full, Instant::now());
+    world.ledger().scrubs = ScrubSchedule::Once(world.clock.now());
+    let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
+    invocation::send(world, vec![Trigger::Work(full)], Instant::now());
     world.rest().await?;
     match world.ledger().tally.writes - writes {
         0 => Ok(()),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use lakemirror_engine::plan::{Stage, StepKind};
 use lakemirror_engine::store::Page;
 use lakemirror_engine::{
     Context, Cursor, Format, Object, Plan, Reader, Result, Scope, StateStore, Storage,
@@ -87,6 +88,22 @@ impl Format for TamperedFormat {
 
     fn table_of<'k>(&self, key: &'k str) -> Option<&'k str> {
         self.honest.table_of(key)
+    }
+
+    fn concerns(&self, key: &str, scope: Scope) -> bool {
+        self.honest.concerns(key, scope)
+    }
+
+    fn is_routine_deletion(&self, key: &str) -> bool {
+        self.honest.is_routine_deletion(key)
+    }
+
+    fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
+        self.honest.step_kind(stage)
+    }
+
+    async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
+        self.honest.scrub(context).await
     }
 
     async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use lakemirror_engine::memory::{MemoryState, MemoryStorage};
-use lakemirror_engine::{Clock, Format, Location, Subscription, Table, Time};
+use lakemirror_engine::{Clock, Format, Location, ScrubSchedule, Subscription, Table, Time};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -59,6 +59,10 @@ pub(crate) struct Ledger {
     pub played: usize,
     pub tally: Tally,
     pub lost_messages: bool,
+    /// What the next invocation is deployed with.
+    pub scrubs: ScrubSchedule,
+    /// Objects that scrubs wrote, in passes that lived to report it.
+    pub mended: u64,
     pub trace: Vec<String>,
     pub violation: Option<String>,
     tasks: usize,
@@ -87,7 +91,7 @@ impl World {
         let began = Instant::now();
         let clock = Arc::new(PausedClock(began));
         let length = model.script().last().map_or(Duration::ZERO, |last| last.at);
-        let format = M::format();
+        let (format, scrubs) = (M::format(), ScrubSchedule::every(weather.scrub_period));
         Arc::new(Self {
             table: Table {
                 path: TABLE_FOLDER.trim_end_matches('/').to_owned(),
@@ -112,6 +116,8 @@ impl World {
                 played: 0,
                 tally: Tally::default(),
                 lost_messages: false,
+                scrubs,
+                mended: 0,
                 trace: Vec::new(),
                 violation: None,
                 tasks: 0,

@@ -1,13 +1,12 @@
 //! Trying each kind of write on one object in the mirror.
 
-use lakemirror_aws::S3Storage;
+use lakemirror_aws::{S3Storage, inspect};
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::{
     Condition, Location, Object, Result, Storage, StoreErrorKind, Subscription,
 };
 
 use super::finding::{Finding, Grant};
-use super::sdk::problem;
 
 /// One name, so that runs which cannot delete it leave only one object behind.
 const PROBE: &str = ".lakemirror/doctor";
@@ -61,25 +60,10 @@ pub async fn check(
 }
 
 async fn abort_an_upload(s3: &S3Storage, bucket: &str, root: &Location) -> Finding {
-    let (client, probe) = (s3.client(bucket).await, root.join(PROBE));
+    let probe = root.join(PROBE);
     let finding = Finding::ok("abort an upload", &probe);
-    let create = client
-        .create_multipart_upload()
-        .bucket(bucket)
-        .key(probe.path());
-    let upload = match create.send().await {
-        Ok(upload) => upload,
-        Err(error) => {
-            return finding.because(&problem(error), Grant::on_objects("s3:PutObject", root));
-        }
-    };
-    let abort = client
-        .abort_multipart_upload()
-        .bucket(bucket)
-        .key(probe.path());
-    let aborted = abort.set_upload_id(upload.upload_id).send().await;
-    finding.unless(
-        aborted.map_err(problem),
-        Grant::on_objects("s3:AbortMultipartUpload", root),
-    )
+    match inspect::try_aborted_upload(s3, bucket, probe.path()).await {
+        Ok(()) => finding,
+        Err(failed) => finding.because(&failed.problem, Grant::on_objects(failed.action, root)),
+    }
 }

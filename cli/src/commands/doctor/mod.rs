@@ -3,21 +3,18 @@
 mod events;
 mod finding;
 mod mirror;
-mod sdk;
 mod source;
 mod state;
 
-use aws_sdk_s3::config::ProvideCredentials;
-use lakemirror_aws::{Aws, S3Storage};
+use lakemirror_aws::{Aws, S3Storage, inspect};
 use lakemirror_engine::sweep::Swept;
 use lakemirror_engine::{Problem, Scope, StateStore, Subscription};
+use lakemirror_runtime::{StateLocation, Stores};
 use serde_json::json;
 
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
 use crate::flags;
-use crate::state::StateLocation;
-use crate::storage::AnyStorage;
 use finding::{Finding, Verdict};
 
 const EXAMPLES: &str = "\
@@ -115,8 +112,8 @@ async fn try_storage(
     findings: &mut Vec<Finding>,
 ) -> Option<String> {
     let aws = identity(&app.aws, subscription, findings).await;
-    let storage = AnyStorage::new(&aws);
-    let read = source::check(&storage, &app.formats, subscription, findings).await;
+    let storage = Stores::buckets_and_folders(&aws);
+    let read = source::check(&storage, &app.stateless.formats, subscription, findings).await;
     let sample = read.unwrap_or_else(|problem| {
         findings.push(Finding::ok("read source", &problem.object).because(&problem, None));
         None
@@ -136,12 +133,9 @@ async fn identity(caller: &Aws, subscription: &Subscription, findings: &mut Vec<
         return caller.clone();
     };
     let (assumed, finding) = (caller.assuming(role), Finding::ok("assume role", role));
-    if let Some(provider) = assumed.config().await.credentials_provider()
-        && let Err(error) = provider.provide_credentials().await
-    {
+    if let Some(lack) = inspect::lack_of_credentials(&assumed).await {
         let cause = format!(
-            "the checks below use your own credentials, and say nothing of the role's ({})",
-            sdk::root_cause(&error)
+            "the checks below use your own credentials, and say nothing of the role's ({lack})"
         );
         let remedy = "Set the subscription's OperatorArn to your role or user";
         findings.push(finding.warning(cause, remedy));

@@ -16,7 +16,8 @@ use lakemirror_engine::Problem;
 use serde_json::json;
 
 use super::timeline::histories::{Selection, TIME_ZONE, TableHistory};
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Exit, Result};
 use crate::human::count;
 use findings::{Evidence, Finding, Severity};

@@ -2,23 +2,25 @@ mod probe;
 mod standing;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lakemirror_engine::TableState;
+use lakemirror_engine::fleet::Prober;
 use lakemirror_engine::sweep::Swept;
+use lakemirror_engine::{Scope, TableState};
 
 use crate::app::App;
 use crate::exit::{Exit, Result};
 use crate::human;
 use crate::output::Output;
 use crate::selection::Selection;
-use probe::Prober;
 use standing::Standing;
 
 const EXAMPLES: &str = "\
 Examples:
   lakemirror status
   lakemirror status s3://lake/sales --state dynamodb://TABLE
+  lakemirror status --max-lag 5m
   lakemirror status --offline --json | jq 'select(.state == \"held\")'
 
 Lag is the age of the oldest change that is not yet mirrored, by the storage's own times. An idle
@@ -35,22 +37,25 @@ pub struct Args {
     /// Show what passes last recorded, without asking the sources for newer changes
     #[arg(long)]
     offline: bool,
+    /// Exit 1 also if a table lags by more than this, or cannot be shown not to
+    #[arg(long, value_name = "DURATION", value_parser = human::parse_duration)]
+    max_lag: Option<Duration>,
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
     let engine = app.reading_engine().await?;
     let state = engine.state.as_ref();
     let (tables, sweeps) =
-        futures::join!(args.selection.tables(app, state), Swept::load_all(state));
+        futures::join!(args.selection.tables(app, &engine), Swept::load_all(state));
     let (tables, sweeps) = (tables?, &sweeps?);
     if tables.is_empty() {
         return Ok(Exit::Success);
     }
-    let prober = &Prober::new(app, &engine);
+    let prober = &Prober::new(&engine);
     let standings = stream::iter(&tables).map(|table| async move {
         let mut standing = Standing::recorded(table, sweeps);
         if !args.offline {
-            prober.update(table, &mut standing).await;
+            probe::update(app, prober, table, &mut standing).await;
         }
         standing.advise(app, table);
         standing
@@ -71,13 +76,28 @@ pub async fn run(args: Args, app: &App) -> Result {
         ));
     }
     let stuck = |it: &Standing| matches!(it.state, TableState::Held | TableState::Failed);
-    Ok(Exit::success_if(!standings.iter().any(stuck)))
+    let mut all_is_well = !standings.iter().any(stuck);
+    if let Some(limit) = args.max_lag {
+        for late in standings.iter().filter(|it| it.may_lag_over(limit)) {
+            let lag = late.lag().filter(|lag| *lag > limit);
+            let lag = lag.map_or("not known to be within".to_owned(), |lag| {
+                format!("{}, over", human::duration(lag))
+            });
+            app.output.error(format_args!(
+                "table {}: its lag is {lag} --max-lag",
+                late.table
+            ));
+            all_is_well = false;
+        }
+    }
+    Ok(Exit::success_if(all_is_well))
 }
 
 fn print(output: &Output, standings: &[Standing]) {
     let unknown = || "-".to_owned();
+    let has_replicas = standings.iter().any(|it| it.scope == Scope::Table);
     let row = |it: &Standing| {
-        vec![
+        let mut row = vec![
             it.table.clone(),
             it.state.name().to_owned(),
             it.lag().map_or_else(unknown, human::duration),
@@ -85,9 +105,12 @@ fn print(output: &Output, standings: &[Standing]) {
             human::ago(it.last_contact),
             it.scope.to_string(),
             it.mirror.to_string(),
-        ]
+        ];
+        let scrubbed = it.last_scrub.as_ref().and_then(|scrub| scrub.finished);
+        row.extend(has_replicas.then(|| human::ago(scrubbed)));
+        row
     };
-    let header = [
+    let mut header = vec![
         "TABLE",
         "STATE",
         "LAG",
@@ -96,6 +119,7 @@ fn print(output: &Output, standings: &[Standing]) {
         "SCOPE",
         "MIRROR",
     ];
+    header.extend(has_replicas.then_some("LAST SCRUB"));
     output.columns(&header, standings.iter().map(row));
 
     let mut states = BTreeMap::new();

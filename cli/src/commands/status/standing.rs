@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use lakemirror_engine::state::Lease;
 use lakemirror_engine::sweep::Swept;
-use lakemirror_engine::{Location, Problem, ProblemKind, Scope, TableState, Time};
+use lakemirror_engine::{
+    Checkpoint, Location, Problem, ProblemKind, Scope, Scrub, TableState, Time,
+};
 use serde::Serialize;
 
-use crate::app::{App, now};
-use crate::selection::Selected;
+use crate::app::App;
+use crate::clock::now;
+use crate::human;
+use lakemirror_engine::fleet::Recorded;
 
 #[derive(Serialize)]
 pub struct Standing {
@@ -35,10 +39,14 @@ pub struct Standing {
     pub next_command: Option<String>,
     pub lease: Option<Lease>,
     pub resync_pending: bool,
+    /// Since when it waits for its source's writer; `progress` says for what.
+    pub waiting_since: Option<Time>,
+    pub last_scrub: Option<Scrub>,
+    pub unfinished_scrub: Option<Scrub>,
 }
 
 impl Standing {
-    pub fn recorded(table: &Selected, sweeps: &BTreeMap<String, Swept>) -> Self {
+    pub fn recorded(table: &Recorded, sweeps: &BTreeMap<String, Swept>) -> Self {
         let (record, checkpoint) = (&table.record, &table.record.checkpoint);
         let idle = record.state() == TableState::InSync;
         // A sweep that finds no change runs no pass, and so leaves no checkpoint.
@@ -66,6 +74,9 @@ impl Standing {
             next_command: None,
             lease: record.lease.clone().filter(|lease| lease.is_live(now())),
             resync_pending: record.pending_resync().is_some(),
+            waiting_since: checkpoint.waiting_since,
+            last_scrub: checkpoint.scrubs.last.clone(),
+            unfinished_scrub: checkpoint.scrubs.unfinished.clone(),
         };
         if !idle {
             standing.set_behind_since(checkpoint.behind_since);
@@ -82,7 +93,19 @@ impl Standing {
         self.lag_seconds.map(Duration::from_secs_f64)
     }
 
-    pub fn advise(&mut self, app: &App, table: &Selected) {
+    /// Whether the mirror lags by more than `limit`, or may do so for all that is known.
+    pub fn may_lag_over(&self, limit: Duration) -> bool {
+        let is_known = self.checked || self.state != TableState::InSync;
+        match self.state {
+            TableState::Promoted => false,
+            _ if is_known => self.lag().is_none_or(|lag| lag > limit),
+            _ => self
+                .last_contact
+                .is_none_or(|contact| contact + limit < now()),
+        }
+    }
+
+    pub fn advise(&mut self, app: &App, table: &Recorded) {
         let on_mirror = |command| Some(app.command_line(command, &[&self.mirror]));
         let on_both = |command: &str| {
             let command = match self.scope {
@@ -98,7 +121,7 @@ impl Standing {
             (TableState::Failed, Some(ProblemKind::Denied)) => on_both("doctor"),
             (TableState::Failed, _) => on_both("sync"),
             (TableState::Behind | TableState::Backfilling, _)
-                if self.lease.is_none() && !table.subscribed =>
+                if self.lease.is_none() && !table.subscribed && self.waiting_since.is_none() =>
             {
                 on_both("sync")
             }
@@ -120,6 +143,22 @@ impl Standing {
             details.push(("remedy", remedy.clone()));
         }
         details.extend(self.progress.iter().map(|it| ("progress", it.clone())));
+        if self.waiting_since.is_some() {
+            let since = human::ago(self.waiting_since);
+            details.push((
+                "waiting",
+                format!("for the source's writer, first seen {since}"),
+            ));
+            details.push(("remedy", Checkpoint::WAIT_REMEDY.to_owned()));
+        }
+        let mended = self.last_scrub.iter().filter(|it| it.mended > 0);
+        for scrub in mended.chain(&self.unfinished_scrub) {
+            let began = human::ago(Some(scrub.started));
+            details.push((
+                "scrub",
+                format!("{}; it began {began}", human::scrub(scrub)),
+            ));
+        }
         details.extend(self.warnings.iter().map(|it| ("warning", it.to_string())));
         if let Some(lease) = self
             .lease

@@ -8,10 +8,11 @@ use lakemirror_engine::{Location, Problem, Reader, Table};
 
 use super::dates::{self, Span};
 use super::runs::Runs;
-use crate::app::{App, now};
+use crate::app::App;
+use crate::clock::now;
 use crate::exit::{Failure, Result};
-use crate::finding::{self, ANY_TABLE};
 use crate::flags::Globs;
+use crate::tables::{self, ANY_TABLE};
 
 /// Each of them holds its whole history in memory.
 const PARALLEL_TABLES: usize = 8;
@@ -65,9 +66,9 @@ impl Selection {
         let location = app.location(&self.location)?;
         let filter = self.globs.filter()?;
         let root = app.reader(&location)?;
-        let mut found = finding::search(app, &root, &filter, &BTreeMap::new()).await;
+        let mut found = app.stateless.search(&root, &filter, &BTreeMap::new()).await;
         if found.tables.is_empty() {
-            let nothing = || finding::nothing_found(&location, ANY_TABLE, self.globs.are_given());
+            let nothing = || tables::nothing_found(&location, ANY_TABLE, self.globs.are_given());
             return Err(found.problems.pop().unwrap_or_else(nothing).into());
         }
         Ok(Lake {
@@ -89,7 +90,7 @@ impl Lake {
     /// still pending from before.
     pub fn histories<'a>(&'a self, app: &'a App) -> impl Stream<Item = TableHistory> + 'a {
         let reads = stream::iter(&self.tables).map(move |table| async move {
-            let name = finding::table_name(&self.location, table);
+            let name = lakemirror_engine::fleet::table_name(&self.location, table);
             let read = self.read(app, table).await;
             TableHistory { name, read }
         });
@@ -97,7 +98,10 @@ impl Lake {
     }
 
     async fn read(&self, app: &App, table: &Table) -> lakemirror_engine::Result<(History, Runs)> {
-        let (format, reader) = (app.formats.named(&table.format)?, self.root.at(&table.path));
+        let (format, reader) = (
+            app.stateless.formats.named(&table.format)?,
+            self.root.at(&table.path),
+        );
         let mut history = format.history(&reader, &self.query).await?;
         let mut runs = Runs::of(&history.instants);
         let whole = Query {

@@ -1,5 +1,6 @@
 //! Decoding what the function is invoked with. No request is made here.
 
+use lakemirror_engine::fleet::Trigger;
 use lakemirror_engine::{Location, Work};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -17,24 +18,16 @@ const DEEPEST_WRAPPING: u32 = 3;
 pub enum Event {
     /// Messages of an SQS queue, which succeed or fail one by one.
     Batch(Vec<Message>),
-    Direct(Vec<Content>),
+    Direct(Vec<Trigger>),
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Message {
     pub id: String,
-    pub contents: Decoded,
+    pub triggers: Decoded,
 }
 
-pub type Decoded = Result<Vec<Content>, Malformed>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Content {
-    /// An object. Where it is unknown whether its key was encoded, it has two readings.
-    Created(Vec<Location>),
-    Deleted(Vec<Location>),
-    Work(Work),
-}
+pub type Decoded = Result<Vec<Trigger>, Malformed>;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Malformed {
@@ -82,7 +75,7 @@ pub fn decode(payload: &str) -> Result<Event, Malformed> {
     };
     let messages = records.into_iter().map(|record| Message {
         id: record.id,
-        contents: body(record.body),
+        triggers: body(record.body),
     });
     Ok(Event::Batch(messages.collect()))
 }
@@ -96,22 +89,22 @@ fn decode_text(json: &str, depth: u32) -> Decoded {
     }
     let value: Value = serde_json::from_str(json)?;
     if value.get("lakemirror").is_some() {
-        return Ok(vec![Content::Work(serde_json::from_value(value)?)]);
+        return Ok(vec![Trigger::Work(serde_json::from_value(value)?)]);
     }
     if let Some(records) = value["Records"].as_array() {
-        let mut contents = Vec::new();
+        let mut triggers = Vec::new();
         for record in records {
-            contents.extend(match record.get("Sns") {
+            triggers.extend(match record.get("Sns") {
                 Some(_) => decode_text(text(record, "/Sns/Message")?, depth + 1)?,
                 None => notification(record)?,
             });
         }
-        return Ok(contents);
+        return Ok(triggers);
     }
     let field = |name: &str| value[name].as_str().unwrap_or_default();
     match field("detail-type") {
         "Object Created" | "Object Deleted" => event_bridge(&value),
-        "Scheduled Event" => Ok(vec![Content::Work(Work::sweep(None))]),
+        "Scheduled Event" => Ok(vec![Trigger::Work(Work::sweep(None))]),
         _ if field("source") == "aws.s3" || field("Event") == "s3:TestEvent" => Ok(Vec::new()),
         _ if field("Type") == "Notification" => decode_text(text(&value, "/Message")?, depth + 1),
         _ => Err(Malformed::Unknown),
@@ -158,15 +151,15 @@ fn form_decode(key: &str) -> Option<String> {
     Some(percent_decode_str(&spaced).decode_utf8().ok()?.into_owned())
 }
 
-fn object(created: bool, bucket: &str, readings: &[&str]) -> Vec<Content> {
+fn object(created: bool, bucket: &str, readings: &[&str]) -> Vec<Trigger> {
     // A location has no outer slashes, so a folder marker would pass for a file.
     if readings.iter().any(|key| key.ends_with('/')) {
         return Vec::new();
     }
     let readings = readings.iter().map(|key| Location::s3(bucket, key));
     vec![match created {
-        true => Content::Created(readings.collect()),
-        false => Content::Deleted(readings.collect()),
+        true => Trigger::Created(readings.collect()),
+        false => Trigger::Deleted(readings.collect()),
     }]
 }
 

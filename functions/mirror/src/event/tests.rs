@@ -20,7 +20,7 @@ fn sqs(bodies: &[String]) -> Value {
 }
 
 /// What an event holds, which must be the same direct, in SQS, in SNS and in both.
-fn contents(event: &Value) -> Vec<Content> {
+fn triggers(event: &Value) -> Vec<Trigger> {
     let text = event.to_string();
     let wrappings = [
         event.clone(),
@@ -29,16 +29,16 @@ fn contents(event: &Value) -> Vec<Content> {
         sqs(&[text]),
     ];
     let all = wrappings.map(|event| match decode(&event.to_string()).unwrap() {
-        Event::Direct(contents) => contents,
-        Event::Batch(mut messages) => messages.remove(0).contents.unwrap(),
+        Event::Direct(triggers) => triggers,
+        Event::Batch(mut messages) => messages.remove(0).triggers.unwrap(),
     });
-    assert!(all.iter().all(|contents| *contents == all[0]), "{all:?}");
+    assert!(all.iter().all(|triggers| *triggers == all[0]), "{all:?}");
     all[0].clone()
 }
 
-fn readings(keys: &[&str]) -> [Content; 1] {
+fn readings(keys: &[&str]) -> [Trigger; 1] {
     let locations = keys.iter().map(|key| Location::s3("b", key));
-    [Content::Created(locations.collect())]
+    [Trigger::Created(locations.collect())]
 }
 
 #[test]
@@ -48,13 +48,13 @@ fn a_notification_key_is_decoded_once() {
         ("ObjectCreated:Post", "t=10%253A00/f", "t=10%3A00/f"),
         ("s3:ObjectCreated:Copy", "t%2Fst%C3%A4dte", "t/städte"),
     ] {
-        assert_eq!(contents(&s3(name, key)), readings(&[decoded]));
+        assert_eq!(triggers(&s3(name, key)), readings(&[decoded]));
     }
 }
 
 #[test]
 fn an_event_bridge_key_that_may_be_encoded_has_both_readings() {
-    let created = |key| contents(&bridge("Object Created", key));
+    let created = |key| triggers(&bridge("Object Created", key));
     assert_eq!(created("env=a/x y"), readings(&["env=a/x y"]));
     assert_eq!(created("c++/f"), readings(&["c++/f", "c  /f"]));
     assert_eq!(created("%ff/f"), readings(&["%ff/f"]));
@@ -67,8 +67,8 @@ fn a_deletion_is_told_from_a_creation() {
         s3("LifecycleExpiration:Delete", "f"),
         bridge("Object Deleted", "f"),
     ] {
-        let deleted = Content::Deleted(vec![Location::s3("b", "f")]);
-        assert_eq!(contents(&event), [deleted]);
+        let deleted = Trigger::Deleted(vec![Location::s3("b", "f")]);
+        assert_eq!(triggers(&event), [deleted]);
     }
 }
 
@@ -80,18 +80,18 @@ fn what_changes_no_file_is_acknowledged() {
         s3("ObjectCreated:Put", "folder/"),
         bridge("Object Tags Added", "f"),
     ] {
-        assert_eq!(contents(&event), []);
+        assert_eq!(triggers(&event), []);
     }
 }
 
 #[test]
 fn a_sweep_has_three_spellings() {
-    let sweep = |id: Option<&str>| [Content::Work(Work::sweep(id.map(str::to_owned)))];
+    let sweep = |id: Option<&str>| [Trigger::Work(Work::sweep(id.map(str::to_owned)))];
     let scheduled = json!({"source": "aws.events", "detail-type": "Scheduled Event"});
-    assert_eq!(contents(&scheduled), sweep(None));
-    assert_eq!(contents(&json!({"lakemirror": "sweep"})), sweep(None));
+    assert_eq!(triggers(&scheduled), sweep(None));
+    assert_eq!(triggers(&json!({"lakemirror": "sweep"})), sweep(None));
     let one = json!({"lakemirror": "sweep", "subscription": "id"});
-    assert_eq!(contents(&one), sweep(Some("id")));
+    assert_eq!(triggers(&one), sweep(Some("id")));
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_malformed_message_fails_alone() {
     let Ok(Event::Batch(messages)) = decode(&sqs(&bodies).to_string()) else {
         panic!("no batch");
     };
-    let decoded = messages.iter().filter(|message| message.contents.is_ok());
+    let decoded = messages.iter().filter(|message| message.triggers.is_ok());
     assert_eq!(decoded.map(|it| it.id.as_str()).collect::<Vec<_>>(), ["7"]);
     assert_eq!(messages.len(), bodies.len());
 }
@@ -149,11 +149,11 @@ proptest! {
     #[test]
     fn any_key_survives_either_service(key in "([a+% =é東]|%2B|%25|/a){1,12}") {
         let encoded = utf8_percent_encode(&key, NON_ALPHANUMERIC).to_string().replace("%20", "+");
-        assert_eq!(contents(&s3("ObjectCreated:Put", &encoded)), readings(&[&key]));
+        assert_eq!(triggers(&s3("ObjectCreated:Put", &encoded)), readings(&[&key]));
         for sent in [&key, &encoded] {
-            let found = contents(&bridge("Object Created", sent));
+            let found = triggers(&bridge("Object Created", sent));
             let wanted = Location::s3("b", &key);
-            assert!(matches!(&found[..], [Content::Created(all)] if all.contains(&wanted)));
+            assert!(matches!(&found[..], [Trigger::Created(all)] if all.contains(&wanted)));
         }
     }
 
@@ -165,6 +165,6 @@ proptest! {
         let Ok(Event::Batch(messages)) = decode(&sqs(&bodies).to_string()) else {
             panic!("no batch");
         };
-        assert_eq!(messages[2].contents.as_deref(), Ok(&readings(&["f"])[..]));
+        assert_eq!(messages[2].triggers.as_deref(), Ok(&readings(&["f"])[..]));
     }
 }

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::Leased;
-use crate::checkpoint::Checkpoint;
 use crate::engine::{Budget, Engine};
+use crate::format::plan::Write;
+use crate::format::promotion::Commit;
+use crate::format::totals::Totals;
 use crate::format::{Depth, Scope};
-use crate::location::Location;
-use crate::marker::{Marker, StoredMarker};
-use crate::plan::Write;
+use crate::mirror::marker::{Marker, StoredMarker};
+use crate::pass::lease::Leased;
+use crate::pass::writer::{Halt, Writer};
 use crate::problem::{Problem, Result};
-use crate::promotion::Commit;
-use crate::reader::Reader;
-use crate::store::ListRequest;
-use crate::subscription::{Subscription, Table};
-use crate::writer::{Halt, Totals, Writer};
+use crate::state::checkpoint::Checkpoint;
+use crate::state::subscription::{Subscription, Table};
+use crate::storage::location::Location;
+use crate::storage::reader::Reader;
+use crate::storage::store::ListRequest;
 
 /// A promoted table and its former source, as they stand.
 #[derive(Clone, Debug, PartialEq)]

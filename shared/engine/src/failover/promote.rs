@@ -5,17 +5,18 @@
 
 use std::time::Duration;
 
-use super::Leased;
-use crate::checkpoint::{CHECKPOINT_VERSION, Checkpoint, TableState};
 use crate::engine::{Budget, Engine, FENCE_INTERVAL};
+use crate::format::promotion::{Promotion, PromotionOptions};
+use crate::format::totals::Totals;
 use crate::format::{Format, Scope};
-use crate::location::Location;
-use crate::marker::{Marker, StoredMarker};
+use crate::mirror::marker::{Marker, StoredMarker};
+use crate::pass::lease::Leased;
+use crate::pass::writer::{Halt, Writer};
 use crate::problem::{Problem, Result};
-use crate::promotion::{Promotion, PromotionOptions};
-use crate::reader::Reader;
-use crate::reserved;
-use crate::writer::{Halt, Totals, Writer};
+use crate::state::checkpoint::{CHECKPOINT_VERSION, Checkpoint, TableState};
+use crate::storage::location::Location;
+use crate::storage::reader::Reader;
+use crate::storage::reserved;
 
 /// A pass that has written nothing for this long has seen the fence, or will before it writes.
 const QUIET: Duration = FENCE_INTERVAL.saturating_add(Duration::from_secs(1));
@@ -35,13 +36,6 @@ pub struct Promoted {
     /// The marker as it was found, and every stage that was applied.
     pub done: Readiness,
     pub totals: Totals,
-}
-
-impl Marker {
-    /// Writers may be at work on the table.
-    pub fn is_writable(&self) -> bool {
-        self.promoted.is_some() && !self.promoting
-    }
 }
 
 impl Engine {

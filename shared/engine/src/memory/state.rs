@@ -4,11 +4,11 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 
 use super::lock;
-use crate::checkpoint::Checkpoint;
 use crate::clock::Time;
-use crate::location::Location;
 use crate::problem::Result;
+use crate::state::checkpoint::Checkpoint;
 use crate::state::{Acquired, Controls, Lease, Saved, StateStore, TableRecord, Then};
+use crate::storage::location::Location;
 
 #[derive(Default)]
 pub struct MemoryState(Mutex<Records>);

@@ -7,12 +7,11 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::lock;
 use crate::clock::{Clock, Time};
-use crate::location::{Location, join_key};
-use crate::plan::Transfer;
 use crate::problem::Result;
-use crate::store::{
+use crate::storage::location::{Location, join_key};
+use crate::storage::store::{
     Condition, Download, ListRequest, Object, Page, ReadStore, Storage, Store, StoreError,
-    StoreErrorKind, StoreResult,
+    StoreErrorKind, StoreResult, Transfer,
 };
 
 /// Buckets that behave as S3's do, except that every write gets a new ETag, as under KMS.

@@ -1,6 +1,7 @@
 //! A folder that behaves as an S3 prefix does.
 
 mod draft;
+mod links;
 mod listing;
 mod read;
 mod root;
@@ -16,6 +17,7 @@ use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
 use lakemirror_engine::{
     Condition, Location, Object, Problem, ReadStore, Result, Storage, Store, Transfer,
 };
+pub use links::real_location;
 
 use crate::blocking;
 use listing::Listings;
@@ -29,6 +31,10 @@ const UPLOAD_BUFFER: usize = 1 << 20;
 pub struct FolderStorage;
 
 impl Storage for FolderStorage {
+    fn without_links(&self, location: &Location) -> Result<Location> {
+        (location.to_folder()).map_or_else(|| Ok(location.clone()), |path| real_location(&path))
+    }
+
     fn source(&self, root: &Location) -> Result<Arc<dyn ReadStore>> {
         Ok(Arc::new(FolderStore::open(root, Role::Source)?))
     }

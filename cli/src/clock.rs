@@ -1,0 +1,7 @@
+//! The time of day, for what is printed.
+
+use lakemirror_engine::Time;
+
+pub fn now() -> Time {
+    chrono::Utc::now()
+}

@@ -1,0 +1,118 @@
+//! The seam between the engine and a table format.
+
+use async_trait::async_trait;
+
+use crate::format::activity::{History, Query};
+use crate::format::context::{Context, Scope};
+use crate::format::cursor::Cursor;
+use crate::format::plan::{Plan, Stage, StepKind};
+use crate::format::promotion::{Commit, Promotion, PromotionOptions};
+use crate::format::verification::{Check, LeftBehind};
+use crate::problem::{Problem, Result};
+use crate::storage::reader::Reader;
+use crate::storage::store::{Object, Page};
+
+#[async_trait]
+pub trait Format: Send + Sync {
+    /// Stored in markers and checkpoints.
+    fn name(&self) -> &'static str;
+
+    /// The path of the table that an event for `key` should wake; empty for the bucket's root.
+    /// `None` for data files, temporary files and other formats' keys.
+    fn table_of<'k>(&self, key: &'k str) -> Option<&'k str>;
+
+    /// Whether an event for `key`, relative to its table, can change a mirror of this scope.
+    fn concerns(&self, _key: &str, _scope: Scope) -> bool {
+        true
+    }
+
+    /// Whether writers delete `key` in bulk on the way to a change that has an event of its own.
+    /// Such a deletion starts no pass; the next one mirrors it.
+    fn is_routine_deletion(&self, _key: &str) -> bool {
+        false
+    }
+
+    /// The table's path, if `path` points into one of its metadata folders.
+    fn enclosing_table<'p>(&self, _path: &'p str) -> Option<&'p str> {
+        None
+    }
+
+    /// Whether `folder` is a table, given the first page of its delimited listing.
+    async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool>;
+
+    /// Reads both sides and decides what to write next.
+    ///
+    /// An unexplained loss is [`crate::ProblemKind::Held`], and another table at the same path is
+    /// [`crate::ProblemKind::Recreated`]: the engine then retires the generation, or holds.
+    async fn plan(&self, context: Context<'_>) -> Result<Plan>;
+
+    /// Compares one bounded piece of both sides' data, and plans what mends it with the table
+    /// online. Every write counts as a repair, so what an ordinary plan will bring is left to it.
+    ///
+    /// It keeps its position in the cursor, which the ordinary plans between two pieces must pass
+    /// on, and ends with [`crate::Next::More`] until the last piece.
+    /// It accepts no loss: a live file that the source lacks is
+    /// [`crate::ProblemKind::Held`], and stays so each time the same piece is planned, even if the
+    /// mirror has fallen behind meanwhile.
+    async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
+        Ok(Plan {
+            cursor: context.cursor.clone(),
+            ..Plan::default()
+        })
+    }
+
+    /// What a stage of this format's plans does, stored ones included.
+    fn step_kind(&self, _stage: &Stage) -> Option<StepKind> {
+        None
+    }
+
+    /// Whether the source is still as the plan that left `cursor` saw it. The sweep asks this of
+    /// every table, so it should cost at most three requests.
+    async fn is_unchanged(&self, source: &Reader, scope: Scope, cursor: &Cursor) -> Result<bool>;
+
+    /// The mirror's metadata, for retiring a generation. Groups are removed in order, and the
+    /// first makes it no table. The next plan starts from an empty cursor, and in scope `table`
+    /// must set aside and remove the old data.
+    async fn metadata_objects(&self, mirror: &Reader) -> Result<Vec<Vec<Object>>>;
+
+    /// What happened to a table, source or mirror, from its metadata alone.
+    async fn history(&self, table: &Reader, _query: &Query) -> Result<History> {
+        let cause = format!("the history of a {} table cannot be read", self.name());
+        Err(Problem::invalid(table.location(), cause, "Exclude it"))
+    }
+
+    /// Reports each object that is not as it should be. Damage is a finding; only a failed
+    /// request is an error. Both sides may change meanwhile.
+    async fn verify(&self, check: Check<'_>) -> Result<()> {
+        let cause = format!("a {} table cannot be verified", self.name());
+        Err(Problem::invalid(
+            check.mirror.location(),
+            cause,
+            "Exclude it",
+        ))
+    }
+
+    /// As [`Format::verify`], and tells `left_behind` of each source object that the mirror
+    /// rightly lacks. Any other object that only one side has is a finding.
+    async fn account(
+        &self,
+        check: Check<'_>,
+        _left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
+    ) -> Result<()> {
+        self.verify(check).await
+    }
+
+    /// What makes a replica safe to write. One that is no whole table is refused.
+    async fn promotion(&self, mirror: &Reader, _options: PromotionOptions) -> Result<Promotion> {
+        let cause = format!("a {} table cannot be promoted", self.name());
+        Err(Problem::invalid(mirror.location(), cause, "Exclude it"))
+    }
+
+    /// The commits of a former source that its promoted replica never got, oldest first. The
+    /// former source may be damaged or empty. A failback then runs passes at [`crate::Depth::Resync`]
+    /// with [`Context::adopting`], which must set these aside.
+    async fn stranded(&self, former: &Reader, _promoted: &Reader) -> Result<Vec<Commit>> {
+        let cause = format!("a {} table cannot fail back", self.name());
+        Err(Problem::invalid(former.location(), cause, "Exclude it"))
+    }
+}

@@ -1,0 +1,11 @@
+//! One pass over one table: take the lease, plan and write in rounds, save the checkpoint.
+
+mod apply;
+mod decide;
+mod fan_out;
+pub mod lease;
+mod preview;
+mod retire;
+pub mod run;
+mod table;
+pub mod writer;

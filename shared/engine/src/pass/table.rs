@@ -1,0 +1,171 @@
+//! What a pass knows of its table from one round to the next.
+
+use std::collections::BTreeSet;
+
+use crate::clock::Time;
+use crate::engine::{Budget, Engine, Request};
+use crate::format::cursor::Cursor;
+use crate::format::{Context, Depth, Format, Scope};
+use crate::pass::lease::Holder;
+use crate::pass::writer::Writer;
+use crate::problem::{Problem, Result};
+use crate::state::checkpoint::{CHECKPOINT_VERSION, Checkpoint, TableState};
+use crate::state::{Resync, TableRecord};
+use crate::storage::location::stays_inside;
+use crate::storage::reader::Reader;
+
+/// Whose checkpoint belongs to the mirror, as the last round found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tenant {
+    ThisTable,
+    /// The marker names another source, or a wider scope.
+    AnotherTable,
+    /// There is no marker, and the source is no table yet.
+    Nobody,
+}
+
+pub(super) struct Pass<'a> {
+    pub engine: &'a Engine,
+    pub request: &'a Request<'a>,
+    pub holder: Holder<'a>,
+    pub format: &'a dyn Format,
+    pub source: Reader,
+    pub mirror: Reader,
+    pub writer: Writer<'a>,
+    pub checkpoint: Checkpoint,
+    pub depth: Depth,
+    pub tenant: Tenant,
+    /// When the marker was last read.
+    pub marker_read: Time,
+    /// A first copy or rebuild starts no write after this.
+    pub backfill_until: Option<Time>,
+    /// See [`Context::missing`].
+    pub missing: BTreeSet<String>,
+    pub warnings: Vec<Problem>,
+    pub oldest_change: Option<Time>,
+    pub backfill: bool,
+    /// Objects that a scrub's plans wrote.
+    pub mended: u64,
+}
+
+impl<'a> Pass<'a> {
+    pub fn open(engine: &'a Engine, request: &'a Request<'a>, budget: &'a Budget) -> Result<Self> {
+        let (subscription, path) = (request.subscription, request.table.path.as_str());
+        subscription.validate()?;
+        if !path.is_empty() && !stays_inside(path) {
+            let cause = "its path has an empty, `.` or `..` segment";
+            let remedy = "Move or exclude the table";
+            return Err(Problem::refused(request.source(), cause, remedy));
+        }
+        let (source, mirror) = (&subscription.source, &subscription.mirror);
+        let writer = Writer::open(engine, budget, Some(source), mirror, path)?;
+        Ok(Self {
+            engine,
+            request,
+            holder: Holder {
+                engine,
+                budget,
+                mirror: request.mirror(),
+            },
+            format: engine.formats.named(&request.table.format)?.as_ref(),
+            source: Reader::new(engine.storage.source(source)?).at(path),
+            mirror: writer.reader(),
+            writer,
+            checkpoint: Checkpoint::default(),
+            depth: request.depth,
+            tenant: Tenant::ThisTable,
+            marker_read: engine.clock.now(),
+            backfill_until: None,
+            missing: BTreeSet::new(),
+            warnings: Vec::new(),
+            oldest_change: None,
+            backfill: false,
+            mended: 0,
+        })
+    }
+
+    /// Starts from the stored checkpoint, and returns the resync that this pass serves.
+    pub fn resume(&mut self, record: &TableRecord) -> Option<Resync> {
+        let (request, stored) = (self.request, &record.checkpoint);
+        let scope = request.subscription.scope;
+        let is_known = stored.source == Some(request.source())
+            && stored.scope == scope
+            && stored.version <= CHECKPOINT_VERSION;
+        // Without a checkpoint, assume that the last pass broke off and left shares under way.
+        let may_have_shared = scope == Scope::Table && self.engine.queue.is_some();
+        let lost = || Checkpoint {
+            interrupted: true,
+            handing_out: may_have_shared.then_some(Time::UNIX_EPOCH),
+            ..Checkpoint::default()
+        };
+        self.checkpoint = Checkpoint {
+            version: CHECKPOINT_VERSION,
+            source: Some(request.source()),
+            subscription: Some(request.subscription.id()),
+            format: Some(request.table.format.clone()),
+            scope,
+            resynced: stored.resynced,
+            ..if is_known { stored.clone() } else { lost() }
+        };
+        if scope == Scope::Table {
+            let now = self.now();
+            self.checkpoint.scrubs.counted_from.get_or_insert(now);
+        }
+        let resync = record.pending_resync();
+        self.depth = request.depth.max(match resync {
+            Some(Resync { deep: true, .. }) => Depth::DeepResync,
+            Some(_) => Depth::Resync,
+            None if is_known => Depth::Event,
+            None => Depth::Full,
+        });
+        resync.cloned()
+    }
+
+    pub fn now(&self) -> Time {
+        self.engine.clock.now()
+    }
+
+    pub fn was_in_sync(&self) -> bool {
+        self.checkpoint.state == TableState::InSync && !self.checkpoint.interrupted
+    }
+
+    /// For an ordinary plan, with nothing adopted or shared.
+    pub fn context(&self) -> Context<'_> {
+        let subscription = self.request.subscription;
+        Context {
+            source: &self.source,
+            mirror: &self.mirror,
+            scope: subscription.scope,
+            depth: match self.checkpoint.interrupted {
+                true => self.depth.max(Depth::Full),
+                false => self.depth,
+            },
+            settings: subscription.settings,
+            cursor: &self.checkpoint.cursor,
+            was_in_sync: self.was_in_sync() && self.checkpoint.warnings.is_empty(),
+            hints: &self.request.hints,
+            missing: &self.missing,
+            adopting: false,
+            can_share: self.engine.queue.is_some(),
+            shares_pending: false,
+            now: self.now(),
+        }
+    }
+
+    /// An event's pass never scrubs, so that scrubs stay off the live queue.
+    pub fn scrub_is_due(&self) -> bool {
+        let (checkpoint, mirror) = (&self.checkpoint, &self.holder.mirror);
+        self.request.depth >= Depth::Full
+            && (self.engine.scrubs).is_due(mirror, checkpoint.scope, &checkpoint.scrubs, self.now())
+    }
+
+    /// With the cursor go a scrub's position, and the format's knowledge of its shares.
+    pub fn forget_cursor(&mut self) {
+        let checkpoint = &mut self.checkpoint;
+        checkpoint.cursor = Cursor::default();
+        checkpoint.scrubs.end_hold();
+        if checkpoint.sharing {
+            checkpoint.handing_out = Some(Time::UNIX_EPOCH);
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! The one place that writes to a mirror.
+
+mod halt;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use crate::clock::Time;
+use crate::engine::{Budget, Engine};
+use crate::format::plan::{Stage, Write};
+use crate::format::totals::Totals;
+use crate::mirror::marker::Marker;
+use crate::problem::{Problem, Result};
+use crate::storage::location::{Location, join_key, stays_inside};
+use crate::storage::reader::Reader;
+use crate::storage::reserved;
+use crate::storage::retry::retrying;
+use crate::storage::store::{
+    Condition, DELETE_BATCH, ReadStore, Store, StoreError, StoreErrorKind, StoreResult, Transfer,
+};
+pub use halt::Halt;
+
+const STORED_STAGES_LIMIT: u64 = 256 << 20;
+
+/// Applies stages to one table's mirror. The caller holds the lease.
+pub struct Writer<'a> {
+    engine: &'a Engine,
+    budget: &'a Budget,
+    source: Option<Arc<dyn ReadStore>>,
+    mirror: Arc<dyn Store>,
+    table: &'a str,
+    totals: Mutex<Totals>,
+    /// No write starts after this, whatever the budget allows.
+    pub(crate) gives_way_at: Option<Time>,
+}
+
+/// What one request does.
+enum Job<'w> {
+    One(&'w Write),
+    Deletes(&'w [&'w Write]),
+}
+
+impl<'a> Writer<'a> {
+    /// `table` is the path under both roots. Without a source, only the mirror is touched.
+    pub fn open(
+        engine: &'a Engine,
+        budget: &'a Budget,
+        source: Option<&Location>,
+        mirror: &Location,
+        table: &'a str,
+    ) -> Result<Self> {
+        Ok(Self {
+            engine,
+            budget,
+            source: source.map(|root| engine.storage.source(root)).transpose()?,
+            mirror: engine.storage.mirror(mirror)?,
+            table,
+            totals: Mutex::default(),
+            gives_way_at: None,
+        })
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.mirror.clone()).at(self.table)
+    }
+
+    pub fn totals(&self) -> Totals {
+        *self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        let now = self.engine.clock.now();
+        self.budget.is_spent(now) || self.gives_way_at.is_some_and(|at| now >= at)
+    }
+
+    /// Returns the new ETag. `etag` is `None` for the first marker.
+    pub async fn put_marker(&self, marker: &Marker, etag: Option<&str>) -> Result<String, Halt> {
+        let condition = etag.map_or(Condition::Absent, |etag| {
+            Condition::Matches(etag.to_owned())
+        });
+        self.put(reserved::MARKER, marker.to_bytes(), &condition)
+            .await
+    }
+
+    pub async fn apply_all(&self, stages: &[Stage], generation: u32) -> Result<(), Halt> {
+        for stage in stages {
+            self.apply(&stage.writes, generation).await?;
+        }
+        Ok(())
+    }
+
+    /// Lands writes in parallel. A missing source object does not stop the others.
+    pub async fn apply(&self, writes: &[Write], generation: u32) -> Result<(), Halt> {
+        let escapes = |key: &str| !stays_inside(key.strip_suffix('/').unwrap_or(key));
+        if let Some(write) = writes.iter().find(|write| escapes(write.key())) {
+            return Err(Halt::Failed(Problem::refused(
+                self.reader().location(),
+                format!("the name `{}` escapes the table", write.key()),
+                "Remove what names it from the source",
+            )));
+        }
+        let (deletes, others): (Vec<&Write>, Vec<&Write>) = writes
+            .iter()
+            .partition(|write| matches!(write, Write::Delete { if_match: None, .. }));
+        let mut jobs: Vec<Job<'_>> = others.into_iter().map(Job::One).collect();
+        jobs.extend(deletes.chunks(DELETE_BATCH).map(Job::Deletes));
+        let mut jobs = jobs.into_iter();
+        let mut running = FuturesUnordered::new();
+        let mut halt: Option<Halt> = None;
+        loop {
+            while matches!(halt, None | Some(Halt::Missing(_)))
+                && running.len() < self.engine.concurrency
+                && let Some(job) = jobs.next()
+            {
+                running.push(self.run(job, generation));
+            }
+            match running.next().await {
+                None => return halt.map_or(Ok(()), Err),
+                Some(Ok(())) => {}
+                Some(Err(new)) => {
+                    halt = Some(match halt {
+                        Some(old) => old.merge(new),
+                        None => new,
+                    });
+                }
+            }
+        }
+    }
+
+    async fn run(&self, job: Job<'_>, generation: u32) -> Result<(), Halt> {
+        match job {
+            Job::One(write) | Job::Deletes(&[write]) => {
+                self.write(write, generation).await?;
+                self.record(write);
+            }
+            Job::Deletes(writes) => {
+                let keys: Vec<String> =
+                    writes.iter().map(|write| self.outer(write.key())).collect();
+                self.send(self.table, || self.mirror.delete_many(&keys))
+                    .await??;
+                writes.iter().for_each(|write| self.record(write));
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&self, write: &Write) {
+        if !reserved::is_reserved(write.key()) {
+            self.totals
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .count(write);
+        }
+        if let Some(observer) = &self.engine.observer {
+            observer.wrote(&self.mirror.location().join(self.table), write);
+        }
+    }
+
+    async fn write(&self, write: &Write, generation: u32) -> Result<(), Halt> {
+        match write {
+            Write::Copy(from) => self.copy_from_source(from, &from.key).await,
+            Write::Stage(from) => {
+                self.copy_from_source(from, &reserved::staged(&from.key))
+                    .await
+            }
+            Write::SetAside(from) => {
+                self.copy_within(from, &reserved::aside(generation, from))
+                    .await
+            }
+            Write::Retire(from) => {
+                self.copy_within(from, &reserved::retired(generation, &from.key))
+                    .await
+            }
+            Write::Unstage(to) => {
+                let from = Transfer {
+                    key: reserved::staged(&to.key),
+                    size: to.size,
+                    etag: None,
+                };
+                self.copy_within(&from, &to.key).await
+            }
+            Write::Put {
+                key,
+                bytes,
+                condition,
+            } => self.put(key, bytes.clone(), condition).await.map(drop),
+            Write::Delete { key, if_match } => self.delete(key, if_match.as_deref()).await,
+            Write::Defer { name, stages } => {
+                self.store_stages(&reserved::deferred(name), stages).await
+            }
+            Write::RunDeferred { name } => {
+                let key = reserved::deferred(name);
+                // It is deleted last, so an absent list has been applied.
+                if let Some(stages) = self.load_stages(&key).await? {
+                    Box::pin(self.apply_all(&stages, generation)).await?;
+                    self.delete(&key, None).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Stores a redo plan. It counts once the marker says so.
+    pub async fn store_redo(&self, stages: &[Stage]) -> Result<(), Halt> {
+        self.store_stages(reserved::REDO, stages).await
+    }
+
+    /// Applies the stored redo plan from its start, with no need of the source.
+    pub async fn apply_redo(&self, generation: u32) -> Result<(), Halt> {
+        let stages = self.load_stages(reserved::REDO).await?.ok_or_else(|| {
+            Problem::invalid(
+                self.reader().url(reserved::REDO),
+                "the marker names a redo plan that is gone",
+                "Delete the marker and run `lakemirror sync --adopt`",
+            )
+        })?;
+        self.apply_all(&stages, generation).await
+    }
+
+    /// Removes what a finished redo plan needed.
+    pub async fn clear_work(&self) -> Result<(), Halt> {
+        let leftovers = self.reader().objects(reserved::WORK).await?;
+        let deletes: Vec<Write> = leftovers
+            .into_iter()
+            .map(|object| Write::delete(object.key))
+            .collect();
+        self.apply(&deletes, 0).await
+    }
+
+    async fn store_stages(&self, key: &str, stages: &[Stage]) -> Result<(), Halt> {
+        let json = serde_json::to_vec(stages).map_err(|error| self.bad_stages(key, &error))?;
+        self.put(key, json.into(), &Condition::Always)
+            .await
+            .map(drop)
+    }
+
+    async fn load_stages(&self, key: &str) -> Result<Option<Vec<Stage>>> {
+        let fetched = self.reader().read(key, STORED_STAGES_LIMIT).await?;
+        let stages = fetched.map(|fetched| serde_json::from_slice(&fetched.bytes));
+        stages
+            .transpose()
+            .map_err(|error| self.bad_stages(key, &error))
+    }
+
+    fn bad_stages(&self, key: &str, error: &serde_json::Error) -> Problem {
+        Problem::invalid(
+            self.reader().url(key),
+            format!("the stored plan is not valid: {error}"),
+            "Upgrade lakemirror, or delete the marker and run `lakemirror sync --adopt`",
+        )
+    }
+
+    async fn put(&self, key: &str, bytes: Bytes, condition: &Condition) -> Result<String, Halt> {
+        let key = self.outer(key);
+        Ok(self
+            .send(&key, || self.mirror.put(&key, bytes.clone(), condition))
+            .await??)
+    }
+
+    async fn delete(&self, key: &str, if_match: Option<&str>) -> Result<(), Halt> {
+        let key = self.outer(key);
+        Ok(self
+            .send(&key, || self.mirror.delete(&key, if_match))
+            .await??)
+    }
+
+    async fn copy_within(&self, from: &Transfer, to: &str) -> Result<(), Halt> {
+        Ok(self
+            .send(to, || self.transfer(self.mirror.as_ref(), from, to))
+            .await??)
+    }
+
+    async fn copy_from_source(&self, from: &Transfer, to: &str) -> Result<(), Halt> {
+        let missing = || Halt::Missing(vec![from.key.clone()]);
+        let source = self.source.as_deref().ok_or_else(missing)?;
+        match self.send(to, || self.transfer(source, from, to)).await? {
+            Err(error) if error.kind == StoreErrorKind::OriginChanged => Err(missing()),
+            result => Ok(result?),
+        }
+    }
+
+    async fn transfer(&self, origin: &dyn ReadStore, from: &Transfer, to: &str) -> StoreResult<()> {
+        let to = self.outer(to);
+        let from = Transfer {
+            key: self.outer(&from.key),
+            ..from.clone()
+        };
+        if self.mirror.copies_from(origin.location()) {
+            return self.mirror.copy(origin.location(), &from, &to).await;
+        }
+        match origin.get(&from.key).await? {
+            Some(download) if from.etag.is_none_or(|etag| etag == download.object.etag) => {
+                self.mirror.upload(&to, download).await
+            }
+            _ => Err(StoreError::new(
+                StoreErrorKind::OriginChanged,
+                "copy",
+                origin.location().join(&from.key),
+                "it is gone or has changed",
+            )),
+        }
+    }
+
+    /// Checks the budget before every attempt, so that a stalled pass cannot outlive its lease.
+    async fn send<T, F>(&self, key: &str, request: impl Fn() -> F) -> Result<StoreResult<T>, Halt>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        let _slot = self.engine.write_slots.acquire().await;
+        let attempt = || async {
+            if self.is_spent() {
+                return Ok(None);
+            }
+            request().await.map(Some)
+        };
+        retrying(key, attempt)
+            .await
+            .transpose()
+            .ok_or(Halt::BudgetSpent)
+    }
+
+    fn outer(&self, key: &str) -> String {
+        join_key(self.table, key)
+    }
+}

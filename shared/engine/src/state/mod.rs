@@ -1,0 +1,11 @@
+//! What is kept beside the mirrors: leases, checkpoints and subscriptions.
+
+pub(crate) mod checkpoint;
+pub(crate) mod scrubs;
+mod store;
+pub(crate) mod subscription;
+
+pub(crate) use store::is_shared_kind;
+pub use store::{
+    Acquired, Controls, Lease, Resync, Saved, StateStore, TableRecord, Then, load_all, load_each,
+};

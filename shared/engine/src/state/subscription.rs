@@ -1,0 +1,194 @@
+//! Which tables go where.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Scope, Settings};
+use crate::problem::{Problem, Result};
+use crate::state::store::{StateStore, TableRecord, load_all, load_each};
+use crate::storage::location::Location;
+use crate::storage::reserved::short_digest;
+
+const COLLECTION: &str = "subscription";
+
+/// A source, its mirror and the rules between them. The CLI makes one for each `sync`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subscription {
+    /// A table, or anything above tables.
+    pub source: Location,
+    pub mirror: Location,
+    #[serde(default)]
+    pub scope: Scope,
+    /// Globs on a table's path under the source. None means every table.
+    #[serde(default)]
+    pub include: Vec<String>,
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    /// Take over destinations that already hold files.
+    #[serde(default)]
+    pub adopt: bool,
+    /// In scope `table`, replace the replica when the source is re-created, instead of holding.
+    #[serde(default)]
+    pub follow_recreated: bool,
+    #[serde(default)]
+    pub settings: Settings,
+    /// The identity that reads the source and writes the mirror, if not the caller's own: on AWS,
+    /// a role's ARN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+}
+
+/// One table of a subscription.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Table {
+    /// Under the source and under the mirror alike; empty if the source is the table.
+    pub path: String,
+    /// [`crate::Format::name`].
+    pub format: String,
+}
+
+impl Subscription {
+    pub fn new(source: Location, mirror: Location, scope: Scope) -> Self {
+        Self {
+            source,
+            mirror,
+            scope,
+            include: Vec::new(),
+            exclude: Vec::new(),
+            adopt: false,
+            follow_recreated: false,
+            settings: Settings::default(),
+            role: None,
+        }
+    }
+
+    /// Stands for the source and mirror together.
+    pub fn id(&self) -> String {
+        short_digest(&format!("{}\n{}", self.source, self.mirror))
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        if self.source.overlaps(&self.mirror) {
+            return Err(Problem::refused(
+                &self.mirror,
+                format!("the mirror overlaps its source {}", self.source),
+                "Choose a mirror that is neither inside the source nor above it",
+            ));
+        }
+        self.filter().map(drop)
+    }
+
+    pub fn filter(&self) -> Result<Filter> {
+        Filter::new(&self.include, &self.exclude)
+    }
+
+    /// The record's path under this subscription, if it mirrors the table that is there.
+    pub fn path_of<'r>(&self, record: &'r TableRecord) -> Option<&'r str> {
+        let path = self.mirror.relative(&record.mirror)?;
+        (*record.checkpoint.source.as_ref()? == self.source.join(path)).then_some(path)
+    }
+
+    pub async fn load_all(state: &dyn StateStore) -> Result<Vec<Self>> {
+        load_all(state, COLLECTION).await
+    }
+
+    pub async fn load_each(state: &dyn StateStore) -> Result<Vec<Result<Self>>> {
+        load_each(state, COLLECTION).await
+    }
+
+    /// Stores it, in place of one with the same source and mirror.
+    pub async fn store(&self, state: &dyn StateStore) -> Result<()> {
+        self.validate()?;
+        for other in Self::load_all(state).await? {
+            if self.source.overlaps(&other.mirror) || self.mirror.overlaps(&other.source) {
+                return Err(Problem::refused(
+                    &self.mirror,
+                    format!(
+                        "it would feed or be fed by the subscription from {} to {}",
+                        other.source, other.mirror
+                    ),
+                    "Choose locations that do not overlap, or unsubscribe that one first",
+                ));
+            }
+        }
+        let json = serde_json::json!(self).to_string();
+        state.put_document(COLLECTION, &self.id(), &json).await
+    }
+
+    /// Removes it and its tables' checkpoints. The mirror stays.
+    pub async fn remove(&self, state: &dyn StateStore) -> Result<()> {
+        let id = self.id();
+        state.delete_document(COLLECTION, &id).await?;
+        for record in state.tables().await? {
+            if record.checkpoint.subscription.as_ref() == Some(&id) {
+                state.forget(&record.mirror).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Compiled include and exclude globs. One that matches a folder matches the tables below it.
+pub struct Filter {
+    include: GlobSet,
+    exclude: GlobSet,
+}
+
+impl Filter {
+    pub fn new(include: &[String], exclude: &[String]) -> Result<Self> {
+        Ok(Self {
+            include: compile(include)?,
+            exclude: compile(exclude)?,
+        })
+    }
+
+    pub fn accepts(&self, path: &str) -> bool {
+        (self.include.is_empty() || matches_self_or_above(&self.include, path))
+            && !self.excludes(path)
+    }
+
+    /// Nothing at or below `path` is accepted, so it need not be searched.
+    pub fn excludes(&self, path: &str) -> bool {
+        matches_self_or_above(&self.exclude, path)
+    }
+}
+
+fn matches_self_or_above(globs: &GlobSet, path: &str) -> bool {
+    globs.is_match(path)
+        || path
+            .match_indices('/')
+            .any(|(end, _)| globs.is_match(&path[..end]))
+}
+
+fn compile(patterns: &[String]) -> Result<GlobSet> {
+    let invalid = |error: globset::Error| {
+        Problem::invalid(
+            format!("`{}`", error.glob().unwrap_or("glob")),
+            format!("it is no valid glob: {}", error.kind()),
+            "Write a pattern such as `sales/*` or `**/tmp_*`",
+        )
+    };
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns {
+        set.add(
+            GlobBuilder::new(pattern.trim_matches('/'))
+                .build()
+                .map_err(invalid)?,
+        );
+    }
+    set.build().map_err(invalid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exclusion_wins_and_a_folder_stands_for_its_tables() {
+        let filter = Filter::new(&["sales".into()], &["**/tmp_*".into()]).unwrap();
+        assert!(filter.accepts("sales/eu/orders"));
+        assert!(!filter.accepts("sales/eu/tmp_orders"));
+        assert!(!filter.accepts("sales2/orders"));
+    }
+}
