@@ -1,0 +1,1 @@
+"""Lives of Hudi tables, written and read by Hudi's Java client."""

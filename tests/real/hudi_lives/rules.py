@@ -1,0 +1,53 @@
+"""The only differences that the listings of a Hudi table and of its mirror in sync may show."""
+
+import json
+import re
+
+from referee.contract import Files, Scope
+
+METADATA_TABLE = ".hoodie/metadata/"
+SIDE_FOLDERS = (".hoodie/.bucket_index/", ".hoodie/.index_defs/", ".hoodie/.schema/")
+SCRATCH = re.compile(r"\.hoodie/(\.temp/|\.heartbeat/|\.locks/|\.aux/(?!\.bootstrap/)|lock$)")
+TEMPORARY = re.compile(
+    r".*(\.tmp|\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\.hoodie_partition_metadata_[^/]*)"
+)
+BACKUP = re.compile(r"\.hoodie/(\.metadata_|\.rollback_backup/)")
+HISTORY = re.compile(r"(.*\.hoodie/timeline/[^/]+)/(manifest_\d+|\d+_\d+_\d+\.parquet)")
+
+
+def left_behind(key: str, scope: Scope, source: Files) -> str | None:
+    if scope == "timeline" and (key.startswith(METADATA_TABLE) or not key.startswith(".hoodie/")):
+        return "outside the timeline"
+    if scope == "timeline" and key.startswith(SIDE_FOLDERS):
+        return "outside the timeline"
+    within = key.removeprefix(METADATA_TABLE)
+    if SCRATCH.match(within) or TEMPORARY.fullmatch(key):
+        return "scratch"
+    if BACKUP.match(within):
+        return "a backup that Hudi made and never reads"
+    if _is_superseded_history(key, source):
+        return "superseded history"
+    if _is_former_history(key, source):
+        return "history of the former layout"
+    return None
+
+
+def kept(key: str, scope: Scope, source: Files) -> str | None:
+    return None
+
+
+def _is_superseded_history(key: str, source: Files) -> bool:
+    if not (found := HISTORY.fullmatch(key)):
+        return False
+    folder, name = found.groups()
+    newest = f"manifest_{source.get(f'{folder}/_version_', b'').decode()}"
+    manifest = json.loads(source.get(f"{folder}/{newest}") or '{"files": []}')
+    return name != newest and all(it["fileName"] != name for it in manifest["files"])
+
+
+def _is_former_history(key: str, source: Files) -> bool:
+    table = METADATA_TABLE if key.startswith(METADATA_TABLE) else ""
+    properties = source.get(f"{table}.hoodie/hoodie.properties", b"")
+    if b"hoodie.timeline.layout.version=2" in properties:
+        return "/.commits_.archive." in key
+    return key.startswith(f"{table}.hoodie/timeline/")

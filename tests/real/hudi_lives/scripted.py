@@ -1,0 +1,58 @@
+"""Short lives that each show one thing. `tests/real/run hudi --scripted NAME --keep` records one."""
+
+from hudi_lives.scripts import Operation, do, upsert
+from hudi_lives.settings import VALUES
+from referee.contract import Script
+
+PLAIN = {name: values[0] for name, values in VALUES.items()} | {
+    "release": "1.2.0",
+    "version": "9",
+    "metadata_table": "compacted_seldom",
+    "partitions": "plain",
+}
+SIX = {"release": "0.15.0", "version": "6"}
+FIVE = {"release": "0.13.1", "version": "5", "metadata_table": "off", "index": "bloom"}
+LOG_ONLY = {"type": "mor", "index": "bucket"}
+
+NEW_PARTITIONS = [upsert(0), upsert(1), upsert(2, 3), upsert(1)]
+UPDATES = [upsert(0, 1), upsert(0), upsert(1, 2), upsert(0), upsert(1), upsert(2), upsert(0)]
+FAILED_WRITE = [upsert(0, 1), upsert(0), upsert(0, 1) | {"die": [0, r".*/\.hoodie/\d+\.(delta)?commit"]}]
+
+_LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
+    "v9_log_only": (LOG_ONLY, NEW_PARTITIONS),
+    "v6_log_only": (LOG_ONLY | SIX, NEW_PARTITIONS),
+    "v9_consistent_hashing": ({"type": "mor", "index": "consistent_hashing"}, NEW_PARTITIONS),
+    "v9_partitioned_record_index": ({"record_index": "partitioned"}, NEW_PARTITIONS),
+    "v9_trailing_slash": ({"partitions": "trailing_slash", "metadata_table": "off"}, UPDATES[:6]),
+    "v9_colon_slash": ({"partitions": "colon_slash", "metadata_table": "off"}, UPDATES),
+    "v9_lz4_history": ({"codec": "lz4", "metadata_table": "off"}, UPDATES),
+    "v6_unscheduled_compaction": (
+        SIX | {"type": "mor", "metadata_table": "off"},
+        [
+            upsert(0, 1),
+            upsert(0),
+            do("plan_compaction"),
+            upsert(0),
+            do("unschedule_compaction"),
+            upsert(1),
+        ],
+    ),
+    "v9_rescale_rolled_back": (
+        LOG_ONLY,
+        [upsert(0), do("begin_rescale"), do("roll_back_pending"), upsert(0)],
+    ),
+    "v9_type_change": (
+        {},
+        [upsert(0, 1), do("change_type", properties={"hoodie.table.type": "MERGE_ON_READ"}), upsert(0)],
+    ),
+    "v5_cow": (FIVE, [*FAILED_WRITE, *UPDATES[2:]]),
+    "v5_mor": (
+        FIVE | {"type": "mor"},
+        [*FAILED_WRITE, upsert(1, 2), do("plan_compaction"), upsert(0), do("compact"), *UPDATES[3:]],
+    ),
+}
+
+SCRIPTS = {
+    name: Script(name, PLAIN | settings, [do("create"), *operations])
+    for name, (settings, operations) in _LIVES.items()
+}

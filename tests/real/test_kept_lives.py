@@ -1,0 +1,83 @@
+"""Replays the lives that were kept, and makes every check of the referee that needs no JVM."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from referee import following, lives
+from referee.following import Failure, Follower
+from referee.mirrors import CliMirror
+from referee.trials import SCOPES, flags_for, rules_of
+
+KEPT = [
+    (format_name, archive.name.removesuffix(lives.EXTENSION))
+    for format_name in ("hudi", "paimon")
+    for archive in sorted(lives.kept_folder(format_name).glob(f"*{lives.EXTENSION}"))
+]
+
+
+def follow(tmp_path, format_name, name, scope, mirror_class=CliMirror):
+    life, kept_passes = lives.load_kept(format_name, name)
+    source, counts = tmp_path / lives.source_name(life.script), Counter()
+    source.mkdir()
+    mirror = mirror_class(source, scope, flags_for(life))
+    follower = Follower(life, source, mirror, rules_of(format_name), None, counts)
+    follower.follow(following.kept_schedule(life, kept_passes.get(scope)))
+    return counts
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize(("format_name", "name"), KEPT)
+def test_a_kept_life_is_mirrored_rightly(tmp_path, format_name, name, scope):
+    counts = follow(tmp_path, format_name, name, scope)
+    assert counts["listings compared"] and counts["verifications"] and counts["scrubs"]
+
+
+def lose(pattern):
+    def sabotage(folder):
+        for path in folder.rglob("*"):
+            if re.search(pattern, path.name):
+                path.unlink()
+
+    return sabotage
+
+
+def add_a_file(folder):
+    (folder / "stray.parquet").write_text("x")
+
+
+def flip_a_byte(folder):
+    for path in folder.rglob("*.parquet"):
+        path.write_bytes(b"X" + path.read_bytes()[1:])
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (lose(r"partition_metadata"), "listing: .*lacks .*partition_metadata"),
+        (lose(r"\.record-index-.*-0003-"), "listing: .*lacks .*record-index"),
+        (add_a_file, "listing: .*still has stray"),
+        (flip_a_byte, "listing: .*has other bytes"),
+    ],
+)
+def test_a_sabotaged_replica_fails(tmp_path, sabotage, complaint):
+    class Sabotaged(CliMirror):
+        def run_pass(self, settled):
+            outcome = super().run_pass(settled)
+            if outcome.state and len(list(self.folder().glob("*/*.parquet"))) > 1:
+                sabotage(self.folder())
+            return outcome
+
+    with pytest.raises(Failure, match=complaint):
+        follow(tmp_path, "hudi", "v9_partitioned_record_index", "table", Sabotaged)
+
+
+def test_a_needless_rebuild_fails(tmp_path):
+    class Forgetful(CliMirror):
+        def run_pass(self, settled):
+            lose(r"^hoodie\.properties$")(self.folder())
+            return super().run_pass(settled)
+
+    with pytest.raises(Failure, match="needless rebuild"):
+        follow(tmp_path, "hudi", "v9_log_only", "table", Forgetful)
