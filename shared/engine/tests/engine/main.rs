@@ -1,0 +1,6 @@
+//! The engine's own rules, on a toy format.
+
+mod rig;
+mod scrubs;
+mod shares;
+mod tenancy;
