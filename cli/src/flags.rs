@@ -14,7 +14,7 @@ use crate::exit::{Failure, Result};
 use crate::human::parse_duration;
 
 #[derive(Args)]
-pub struct Pair {
+pub struct Roots {
     /// A table, or any folder or prefix above tables
     pub source: String,
     /// Each table's mirror lies at the same relative path under this

@@ -3,7 +3,7 @@ use lakemirror_engine::{Problem, Queue, Subscription, Work};
 use super::subscriptions::describe;
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
-use crate::flags::{Pair, QueueFlag, Rules};
+use crate::flags::{QueueFlag, Roots, Rules};
 use lakemirror_runtime::StateLocation;
 
 const EXAMPLES: &str = "\
@@ -19,7 +19,7 @@ does all three.";
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    pair: Pair,
+    roots: Roots,
     #[command(flatten)]
     rules: Rules,
     /// The IAM role that the function assumes for this source and mirror [default: as before]
@@ -37,7 +37,7 @@ fn role_arn(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let Pair { source, mirror } = &args.pair;
+    let Roots { source, mirror } = &args.roots;
     let mut subscription = args.rules.subscription(app, source, mirror)?;
     if let StateLocation::DynamoDb(_) = app.state_location()?
         && let Some(folder) = [&subscription.source, &subscription.mirror]

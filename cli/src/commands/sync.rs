@@ -6,7 +6,7 @@ use super::dry_run;
 use crate::app::App;
 use crate::clock::now;
 use crate::exit::{Exit, Result};
-use crate::flags::{Pace, Pair, Rules};
+use crate::flags::{Pace, Roots, Rules};
 use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
 use crate::tables::{self, ANY_TABLE};
@@ -24,7 +24,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    pair: Pair,
+    roots: Roots,
     #[command(flatten)]
     rules: Rules,
     /// Also compare the data files, and mend the mirror; a file that the source lost holds the table
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let Pair { source, mirror } = &args.pair;
+    let Roots { source, mirror } = &args.roots;
     let subscription = Arc::new(args.rules.subscription(app, source, mirror)?);
     let scrubs = match args.scrub {
         true => ScrubSchedule::Once(now()),

@@ -6,37 +6,37 @@ use lakemirror_aws::inspect::{self, QueueAccess, Rule, Unanswered};
 use lakemirror_engine::Location;
 use serde_json::json;
 
-use super::finding::{Finding, Grant};
+use super::trial::{Grant, Trial};
 
 const PRINCIPAL: &str = "events.amazonaws.com";
 
 /// `object` is a file of the source whose change should wake the function.
-pub async fn check(aws: &Aws, object: &Location, queue_url: Option<&str>) -> Vec<Finding> {
+pub async fn check(aws: &Aws, object: &Location, queue_url: Option<&str>) -> Vec<Trial> {
     let Some(bucket) = object.bucket() else {
         return Vec::new();
     };
-    let (finding, uses_eventbridge) = notifications(aws, bucket, object).await;
-    let mut findings = vec![finding];
+    let (trial, uses_eventbridge) = notifications(aws, bucket, object).await;
+    let mut trials = vec![trial];
     match queue_url {
         _ if !uses_eventbridge => {}
-        Some(url) => findings.extend(route(aws, object, url).await.unwrap_or_else(|it| vec![*it])),
-        None => findings.push(Finding::ok("event rule", object).warning(
+        Some(url) => trials.extend(route(aws, object, url).await.unwrap_or_else(|it| vec![*it])),
+        None => trials.push(Trial::ok("event rule", object).warning(
             "no queue is known, so the rules were not checked",
             "Give the stack's QueueUrl output as --queue-url",
         )),
     }
-    findings
+    trials
 }
 
 /// Also says whether the bucket's events may go to EventBridge.
-async fn notifications(aws: &Aws, bucket: &str, object: &Location) -> (Finding, bool) {
-    let finding = Finding::ok("bucket events", object.with_path(""));
+async fn notifications(aws: &Aws, bucket: &str, object: &Location) -> (Trial, bool) {
+    let trial = Trial::ok("bucket events", object.with_path(""));
     match inspect::notifications(aws, bucket, object).await {
         Err(Unanswered { action, problem }) => {
             let grant = Grant::on_bucket(action, object);
-            (finding.because(&problem, grant).softened(), true)
+            (trial.because(&problem, grant).softened(), true)
         }
-        Ok(it) if it.go_to_eventbridge => (finding, true),
+        Ok(it) if it.go_to_eventbridge => (trial, true),
         Ok(it) => {
             let cause = match it.have_other_targets {
                 false => "EventBridge notifications are off, so only the sweep finds changes",
@@ -45,39 +45,35 @@ async fn notifications(aws: &Aws, bucket: &str, object: &Location) -> (Finding, 
                 }
             };
             let remedy = "Unless that is meant, turn them on in the bucket's properties; another stack may have replaced its notifications";
-            (finding.warning(cause, remedy), false)
+            (trial.warning(cause, remedy), false)
         }
     }
 }
 
 /// The error is a check that could not be made.
-async fn route(
-    aws: &Aws,
-    object: &Location,
-    queue_url: &str,
-) -> Result<Vec<Finding>, Box<Finding>> {
+async fn route(aws: &Aws, object: &Location, queue_url: &str) -> Result<Vec<Trial>, Box<Trial>> {
     let access = inspect::queue_access(aws, queue_url).await;
     let QueueAccess { arn: queue, policy } =
         access.map_err(|it| unchecked("queue", queue_url, it))?;
 
-    let finding = Finding::ok("event rule", object);
+    let trial = Trial::ok("event rule", object);
     let rule = inspect::matching_rule(aws, object, &queue).await;
     let rule = match rule.map_err(|it| unchecked("event rule", object, it))? {
         Some(Rule { arn, enabled: true }) => arn,
         Some(Rule { arn, .. }) => {
             return Ok(vec![
-                finding.failed(format!("the rule {arn} is disabled"), "Enable it"),
+                trial.failed(format!("the rule {arn} is disabled"), "Enable it"),
             ]);
         }
         None => {
             let cause = format!("no rule on the default bus sends this key's events to {queue}");
             return Ok(vec![
-                finding.failed(cause, "Deploy the stack again, with Events=eventbridge"),
+                trial.failed(cause, "Deploy the stack again, with Events=eventbridge"),
             ]);
         }
     };
 
-    let mut admitted = Finding::ok("queue policy", queue_url);
+    let mut admitted = Trial::ok("queue policy", queue_url);
     // A policy that names single rules must name this one.
     let names_others =
         policy.contains(":rule/") && !policy.contains(&rule) && !policy.contains('*');
@@ -92,7 +88,7 @@ async fn route(
                 "Condition": { "ArnEquals": { "aws:SourceArn": rule } },
             }));
     }
-    Ok(vec![finding, admitted])
+    Ok(vec![trial, admitted])
 }
 
 /// Mirroring does not need these permissions, so the lack of one is only a warning.
@@ -100,10 +96,10 @@ fn unchecked(
     check: &'static str,
     object: impl std::fmt::Display,
     Unanswered { action, problem }: Unanswered,
-) -> Box<Finding> {
-    let finding = Finding::ok(check, object).because(&problem, Some(Grant::new(action, "*")));
-    Box::new(match finding.statement {
-        Some(_) => finding.softened(),
-        None => finding,
+) -> Box<Trial> {
+    let trial = Trial::ok(check, object).because(&problem, Some(Grant::new(action, "*")));
+    Box::new(match trial.statement {
+        Some(_) => trial.softened(),
+        None => trial,
     })
 }

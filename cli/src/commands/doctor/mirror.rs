@@ -6,7 +6,7 @@ use lakemirror_engine::{
     Condition, Location, Object, Result, Storage, StoreErrorKind, Subscription,
 };
 
-use super::finding::{Finding, Grant};
+use super::trial::{Grant, Trial};
 
 /// One name, so that runs which cannot delete it leave only one object behind.
 const PROBE: &str = ".lakemirror/doctor";
@@ -17,24 +17,24 @@ pub async fn check(
     s3: &S3Storage,
     subscription: &Subscription,
     sample: Option<&Object>,
-    findings: &mut Vec<Finding>,
+    trials: &mut Vec<Trial>,
 ) -> Result<()> {
     let root = &subscription.mirror;
     let store = storage.mirror(root)?;
-    let on_probe = |check| Finding::ok(check, root.join(PROBE));
+    let on_probe = |check| Trial::ok(check, root.join(PROBE));
     let grant = |action| Grant::on_objects(action, root);
 
     let listed = store.list(&ListRequest::delimited("")).await;
     let list = Grant::on_bucket("s3:ListBucket", root);
-    findings.push(Finding::ok("list mirror", root).unless(listed, list));
+    trials.push(Trial::ok("list mirror", root).unless(listed, list));
 
     let put = store.put(PROBE, "probe".into(), &Condition::Always).await;
     let written = put.is_ok();
-    findings.push(on_probe("write mirror").unless(put, grant("s3:PutObject")));
-    findings.push(on_probe("read mirror").unless(store.get(PROBE).await, grant("s3:GetObject")));
+    trials.push(on_probe("write mirror").unless(put, grant("s3:PutObject")));
+    trials.push(on_probe("read mirror").unless(store.get(PROBE).await, grant("s3:GetObject")));
     if written {
         let conditional = on_probe("conditional write");
-        findings.push(
+        trials.push(
             match store.put(PROBE, "probe".into(), &Condition::Absent).await {
                 Err(error) if error.kind == StoreErrorKind::ConditionFailed => conditional,
                 Err(error) => conditional.because(&error.into(), grant("s3:PutObject")),
@@ -48,22 +48,22 @@ pub async fn check(
             let copied = store
                 .copy(&subscription.source, &sample.into(), PROBE)
                 .await;
-            findings.push(on_probe("copy to mirror").unless(copied, grant("s3:PutObject")));
+            trials.push(on_probe("copy to mirror").unless(copied, grant("s3:PutObject")));
         }
         if let Some(bucket) = root.bucket() {
-            findings.push(abort_an_upload(s3, bucket, root).await);
+            trials.push(abort_an_upload(s3, bucket, root).await);
         }
     }
     let deleted = store.delete(PROBE, None).await;
-    findings.push(on_probe("delete from mirror").unless(deleted, grant("s3:DeleteObject")));
+    trials.push(on_probe("delete from mirror").unless(deleted, grant("s3:DeleteObject")));
     Ok(())
 }
 
-async fn abort_an_upload(s3: &S3Storage, bucket: &str, root: &Location) -> Finding {
+async fn abort_an_upload(s3: &S3Storage, bucket: &str, root: &Location) -> Trial {
     let probe = root.join(PROBE);
-    let finding = Finding::ok("abort an upload", &probe);
+    let trial = Trial::ok("abort an upload", &probe);
     match inspect::try_aborted_upload(s3, bucket, probe.path()).await {
-        Ok(()) => finding,
-        Err(failed) => finding.because(&failed.problem, Grant::on_objects(failed.action, root)),
+        Ok(()) => trial,
+        Err(failed) => trial.because(&failed.problem, Grant::on_objects(failed.action, root)),
     }
 }

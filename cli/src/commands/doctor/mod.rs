@@ -1,10 +1,10 @@
 //! `doctor` tries what mirroring needs, and writes only to the mirror.
 
 mod events;
-mod finding;
 mod mirror;
 mod source;
 mod state;
+mod trial;
 
 use lakemirror_aws::{Aws, S3Storage, inspect};
 use lakemirror_engine::sweep::Swept;
@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
 use crate::flags;
-use finding::{Finding, Verdict};
+use trial::{Grade, Trial};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,7 +55,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     let state = app.reading_engine().await?.state;
     let stored = match Subscription::load_all(&*state).await {
         Ok(stored) => stored,
-        // The state table's findings have said why.
+        // The state table's trials have said why.
         Err(_) if report.failed > 0 => Vec::new(),
         Err(problem) => return Err(problem.into()),
     };
@@ -74,18 +74,17 @@ pub async fn run(args: Args, app: &App) -> Result {
     for mut subscription in subscriptions {
         let subscribed = stored.contains(&subscription);
         subscription.scope = args.scope.unwrap_or(subscription.scope);
-        let mut findings = Vec::new();
-        let metadata_key = try_storage(app, &subscription, &mut findings).await;
+        let mut trials = Vec::new();
+        let metadata_key = try_storage(app, &subscription, &mut trials).await;
         if deployed && subscribed {
             let key = metadata_key
                 .as_deref()
                 .unwrap_or(".hoodie/hoodie.properties");
             let queue_url = args.queue_url.as_deref().filter(|url| !url.is_empty());
-            findings
-                .extend(events::check(&app.aws, &subscription.source.join(key), queue_url).await);
-            findings.push(last_sweep(&*state, &subscription).await);
+            trials.extend(events::check(&app.aws, &subscription.source.join(key), queue_url).await);
+            trials.push(last_sweep(&*state, &subscription).await);
         }
-        report.add(Some(&subscription), findings);
+        report.add(Some(&subscription), trials);
     }
     Ok(report.finish())
 }
@@ -109,62 +108,61 @@ impl Args {
 async fn try_storage(
     app: &App,
     subscription: &Subscription,
-    findings: &mut Vec<Finding>,
+    trials: &mut Vec<Trial>,
 ) -> Option<String> {
-    let aws = identity(&app.aws, subscription, findings).await;
+    let aws = identity(&app.aws, subscription, trials).await;
     let storage = Stores::buckets_and_folders(&aws);
-    let read = source::check(&storage, &app.stateless.formats, subscription, findings).await;
+    let read = source::check(&storage, &app.stateless.formats, subscription, trials).await;
     let sample = read.unwrap_or_else(|problem| {
-        findings.push(Finding::ok("read source", &problem.object).because(&problem, None));
+        trials.push(Trial::ok("read source", &problem.object).because(&problem, None));
         None
     });
     let s3 = S3Storage::new(&aws);
-    if let Err(problem) =
-        mirror::check(&storage, &s3, subscription, sample.as_ref(), findings).await
+    if let Err(problem) = mirror::check(&storage, &s3, subscription, sample.as_ref(), trials).await
     {
-        findings.push(Finding::ok("open mirror", &problem.object).because(&problem, None));
+        trials.push(Trial::ok("open mirror", &problem.object).because(&problem, None));
     }
     sample.map(|object| object.key)
 }
 
 /// The subscription's role if it can be assumed, or else the caller.
-async fn identity(caller: &Aws, subscription: &Subscription, findings: &mut Vec<Finding>) -> Aws {
+async fn identity(caller: &Aws, subscription: &Subscription, trials: &mut Vec<Trial>) -> Aws {
     let Some(role) = &subscription.role else {
         return caller.clone();
     };
-    let (assumed, finding) = (caller.assuming(role), Finding::ok("assume role", role));
+    let (assumed, trial) = (caller.assuming(role), Trial::ok("assume role", role));
     if let Some(lack) = inspect::lack_of_credentials(&assumed).await {
         let cause = format!(
             "the checks below use your own credentials, and say nothing of the role's ({lack})"
         );
         let remedy = "Set the subscription's OperatorArn to your role or user";
-        findings.push(finding.warning(cause, remedy));
+        trials.push(trial.warning(cause, remedy));
         return caller.clone();
     }
-    findings.push(finding);
+    trials.push(trial);
     assumed
 }
 
 /// A sweep on record shows that the function runs, and can itself list the source.
-async fn last_sweep(state: &dyn StateStore, subscription: &Subscription) -> Finding {
-    let finding = Finding::ok("last sweep", &subscription.source);
+async fn last_sweep(state: &dyn StateStore, subscription: &Subscription) -> Trial {
+    let trial = Trial::ok("last sweep", &subscription.source);
     match Swept::load_all(state)
         .await
         .map(|mut all| all.remove(&subscription.id()))
     {
-        Ok(Some(Swept { problem: None, .. })) => finding,
+        Ok(Some(Swept { problem: None, .. })) => trial,
         Ok(Some(Swept {
             problem: Some(problem),
             ..
-        })) => finding.warning(
+        })) => trial.warning(
             format!("it could not search {}: {}", problem.object, problem.cause),
             "If the checks above pass, the next sweep should too",
         ),
-        Ok(None) => finding.warning(
+        Ok(None) => trial.warning(
             "the function has finished no sweep of this subscription",
             "If that lasts, read the function's log",
         ),
-        Err(problem) => finding.because(&problem, None),
+        Err(problem) => trial.because(&problem, None),
     }
 }
 
@@ -185,7 +183,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn add(&mut self, subscription: Option<&Subscription>, findings: Vec<Finding>) {
+    fn add(&mut self, subscription: Option<&Subscription>, trials: Vec<Trial>) {
         let output = &self.app.output;
         if !output.json {
             output.line(match subscription {
@@ -193,27 +191,27 @@ impl<'a> Report<'a> {
                 None => "State table".to_owned(),
             });
         }
-        for finding in findings {
-            let (count, label) = match finding.result {
-                Verdict::Ok => (&mut self.passed, "ok"),
-                Verdict::Warning => (&mut self.warnings, "warning"),
-                Verdict::Failed => (&mut self.failed, "FAILED"),
+        for trial in trials {
+            let (count, label) = match trial.result {
+                Grade::Ok => (&mut self.passed, "ok"),
+                Grade::Warning => (&mut self.warnings, "warning"),
+                Grade::Failed => (&mut self.failed, "FAILED"),
             };
             *count += 1;
             if output.json {
-                let mut line = json!(finding);
+                let mut line = json!(trial);
                 line["subscription"] = json!(subscription.map(Subscription::id));
                 output.json_line(line);
                 continue;
             }
             output.line(format_args!(
                 "  {label:<7}  {:<19}  {}",
-                finding.check, finding.object
+                trial.check, trial.object
             ));
             let details = [
-                finding.cause,
-                finding.remedy.map(|remedy| remedy + "."),
-                finding.statement.map(|statement| statement.to_string()),
+                trial.cause,
+                trial.remedy.map(|remedy| remedy + "."),
+                trial.statement.map(|statement| statement.to_string()),
             ];
             for detail in details.into_iter().flatten() {
                 output.line(format_args!("           {detail}"));

@@ -9,7 +9,7 @@ use lakemirror_engine::{
     Formats, Object, ReadStore, Reader, Result, Scope, Storage, Subscription, Table,
 };
 
-use super::finding::{Finding, Grant};
+use super::trial::{Grant, Trial};
 
 /// The search for a table to try gives up after this many rounds of listings.
 const SEARCH_STEPS: usize = 20;
@@ -20,59 +20,59 @@ pub async fn check(
     storage: &dyn Storage,
     formats: &Formats,
     subscription: &Subscription,
-    findings: &mut Vec<Finding>,
+    trials: &mut Vec<Trial>,
 ) -> Result<Option<Object>> {
     let root = &subscription.source;
     let store = storage.source(root)?;
     let listed = store.list(&ListRequest::delimited("")).await;
     let list = Grant::on_bucket("s3:ListBucket", root);
-    let finding = Finding::ok("list source", root).unless(listed, list);
-    let listable = finding.is_ok();
-    findings.push(finding);
+    let trial = Trial::ok("list source", root).unless(listed, list);
+    let listable = trial.is_ok();
+    trials.push(trial);
 
     let reader = Reader::new(store.clone());
     let table = match listable {
-        true => first_table(&reader, formats, subscription, findings).await?,
+        true => first_table(&reader, formats, subscription, trials).await?,
         false => None,
     };
     let Some(table) = table else {
         // Without the right to list, S3 refuses an absent key whatever else is allowed.
         if listable {
-            findings.push(read("read source", &*store, ABSENT_KEY).await);
+            trials.push(read("read source", &*store, ABSENT_KEY).await);
         }
         return Ok(None);
     };
 
     let mut sample = metadata_file(&reader, formats, &table).await?;
     if let Some(object) = &sample {
-        let finding = read("read metadata", &*store, &object.key).await;
-        sample = sample.filter(|_| finding.is_ok());
-        findings.push(finding);
+        let trial = read("read metadata", &*store, &object.key).await;
+        sample = sample.filter(|_| trial.is_ok());
+        trials.push(trial);
     }
     if sample.is_some() {
         let absent = store.get(ABSENT_KEY).await;
         let list = Grant::on_bucket("s3:ListBucket", root);
-        findings.push(Finding::ok("see an absent key", root).unless(absent, list));
+        trials.push(Trial::ok("see an absent key", root).unless(absent, list));
     }
     if subscription.scope == Scope::Table
         && let Some(key) = data_file(&reader, &table).await?
     {
-        findings.push(read("read data", &*store, &key).await);
+        trials.push(read("read data", &*store, &key).await);
     }
     Ok(sample)
 }
 
 /// The body is not needed: S3 asks the object's KMS key before it answers.
-async fn read(check: &'static str, store: &dyn ReadStore, key: &str) -> Finding {
+async fn read(check: &'static str, store: &dyn ReadStore, key: &str) -> Trial {
     let grant = Grant::on_objects("s3:GetObject", store.location());
-    Finding::ok(check, store.location().join(key)).unless(store.get(key).await, grant)
+    Trial::ok(check, store.location().join(key)).unless(store.get(key).await, grant)
 }
 
 async fn first_table(
     root: &Reader,
     formats: &Formats,
     subscription: &Subscription,
-    findings: &mut Vec<Finding>,
+    trials: &mut Vec<Trial>,
 ) -> Result<Option<Table>> {
     let terms = Terms {
         root,
@@ -84,7 +84,7 @@ async fn first_table(
     for _ in 0..SEARCH_STEPS {
         let found = search.step(&terms).await;
         if let Some(table) = found.tables.into_iter().min() {
-            findings.push(Finding::ok("find a table", root.url(&table.path)));
+            trials.push(Trial::ok("find a table", root.url(&table.path)));
             return Ok(Some(table));
         }
         if let Some(problem) = found.problems.first() {
@@ -92,11 +92,11 @@ async fn first_table(
                 true => Grant::on_bucket("s3:ListBucket", &root.location()),
                 false => Grant::on_objects("s3:GetObject", &root.location()),
             };
-            findings.push(Finding::ok("find a table", &problem.object).because(problem, grant));
+            trials.push(Trial::ok("find a table", &problem.object).because(problem, grant));
             return Ok(None);
         }
     }
-    findings.push(Finding::ok("find a table", root.location()).warning(
+    trials.push(Trial::ok("find a table", root.location()).warning(
         "none was found near the top, so no real file or KMS key was tried",
         "Check the prefix and the globs, or name one table as the source",
     ));

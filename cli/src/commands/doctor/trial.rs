@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Grade {
     Ok,
     /// Mirroring works, though not as well as it could; or the check could not be made.
     Warning,
@@ -16,10 +16,10 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+pub struct Trial {
     pub check: &'static str,
     pub object: String,
-    pub result: Verdict,
+    pub result: Grade,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,12 +82,12 @@ pub fn partition() -> &'static str {
     }
 }
 
-impl Finding {
+impl Trial {
     pub fn ok(check: &'static str, object: impl Display) -> Self {
         Self {
             check,
             object: object.to_string(),
-            result: Verdict::Ok,
+            result: Grade::Ok,
             cause: None,
             remedy: None,
             statement: None,
@@ -96,7 +96,7 @@ impl Finding {
 
     pub fn failed(self, cause: impl Display, remedy: impl Display) -> Self {
         Self {
-            result: Verdict::Failed,
+            result: Grade::Failed,
             cause: Some(cause.to_string()),
             remedy: Some(remedy.to_string()),
             ..self
@@ -109,7 +109,7 @@ impl Finding {
 
     pub fn softened(self) -> Self {
         Self {
-            result: Verdict::Warning,
+            result: Grade::Warning,
             ..self
         }
     }
@@ -147,7 +147,7 @@ impl Finding {
     }
 
     pub fn is_ok(&self) -> bool {
-        self.result == Verdict::Ok
+        self.result == Grade::Ok
     }
 }
 
@@ -164,7 +164,7 @@ mod tests {
         let problem = Problem::new(ProblemKind::Denied, "s3://b/t", cause, "");
         let grant = Grant::on_objects("s3:GetObject", &Location::s3("b", "t"));
         assert_eq!(
-            Finding::ok("read", "").because(&problem, grant).statement,
+            Trial::ok("read", "").because(&problem, grant).statement,
             Some(json!({ "Effect": "Allow", "Action": "kms:Decrypt", "Resource": key }))
         );
     }
