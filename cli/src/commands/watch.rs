@@ -222,7 +222,11 @@ impl Watcher {
         let output = &self.runner.app.output;
         let same =
             last.is_some_and(|last| (last.state, &last.problem) == (result.state, &result.problem));
-        if !same || result.totals != Totals::default() || result.scrub.is_some() {
+        let has_scrubbed = result
+            .scrub
+            .as_ref()
+            .is_some_and(|it| it.finished.is_some());
+        if !same || result.totals != Totals::default() || has_scrubbed {
             result.print(output);
         }
         if !same || last.is_some_and(|last| last.warnings != result.warnings) {

@@ -31,13 +31,22 @@ fn state_table() -> Result<String> {
     variable(name).ok_or_else(|| Problem::invalid(name, "it is not set", remedy))
 }
 
-/// A whole number of `unit`s.
+/// A number of `unit`s. A template's `Number` may have a fraction.
 fn duration(name: &str, unit: Duration, default: Duration) -> Result<Duration> {
-    match variable(name).map(|count| count.parse::<u32>()) {
-        None => Ok(default),
-        Some(Ok(count)) => Ok(unit * count),
-        Some(Err(error)) => Err(Problem::invalid(name, error, "Give a whole number")),
-    }
+    let Some(text) = variable(name) else {
+        return Ok(default);
+    };
+    let seconds = text.parse().map(|count: f64| count * unit.as_secs_f64());
+    let duration = seconds
+        .ok()
+        .and_then(|it| Duration::try_from_secs_f64(it).ok());
+    duration.ok_or_else(|| {
+        Problem::invalid(
+            name,
+            format!("it is `{text}`"),
+            "Give a number of at least 0",
+        )
+    })
 }
 
 fn queues(aws: &Aws) -> Option<Queues> {

@@ -156,8 +156,14 @@ impl Verifier<'_> {
             ..Subscription::new(source.clone(), self.mirror.clone(), scope)
         };
         let request = Request::new(&subscription, table, Depth::Full);
+        // A file of the mirror that stops a plan is damage, and is reported as that.
+        let is_refusal = |problem: &Problem| {
+            let in_mirror =
+                Location::parse(&problem.object).is_ok_and(|it| self.mirror.overlaps(&it));
+            matches!(problem.kind, ProblemKind::Invalid | ProblemKind::Refused) && !in_mirror
+        };
         match self.app.stateless.preview_first_plan(&request).await {
-            Err(it) if matches!(it.kind, ProblemKind::Invalid | ProblemKind::Refused) => Err(it),
+            Err(problem) if is_refusal(&problem) => Err(problem),
             previewed => Ok(!previewed.is_ok_and(|it| it.found_no_table())),
         }
     }
