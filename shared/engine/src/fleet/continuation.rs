@@ -43,7 +43,7 @@ impl Queues {
 #[non_exhaustive]
 pub struct Served {
     pub report: Report,
-    /// Objects that a scrub had to write.
+    /// Objects that a scrub, or a stage of [`crate::plan::StepKind::Mend`], had to write.
     pub mended: u64,
     /// An error means that the call's messages must be delivered again.
     pub result: Result<()>,

@@ -1,7 +1,6 @@
 //! What a format is given to make a plan.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
@@ -17,23 +16,15 @@ use crate::storage::store::Transfer;
 const SHARE_ABOVE_FILES: usize = 10_000;
 const SHARE_ABOVE_BYTES: u64 = 32 << 30;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Scope {
     /// Metadata only; no data file is read.
     #[default]
     Timeline,
     /// A replica that engines can read.
     Table,
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Timeline => "timeline",
-            Self::Table => "table",
-        })
-    }
 }
 
 impl FromStr for Scope {

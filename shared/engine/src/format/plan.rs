@@ -14,8 +14,9 @@ use crate::storage::store::{Condition, Object, Transfer};
 const NO_TABLE_YET: &str = "waiting for its writer to finish creating the table";
 
 /// One change to the mirror. Keys are relative to the table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "op", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Write {
     /// From the source to the same key. If the source no longer has it, the engine plans again
     /// and names it in [`crate::Context::missing`].
@@ -115,17 +116,7 @@ impl Write {
 
     /// Its `op` in JSON.
     pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Copy(_) => "copy",
-            Self::Put { .. } => "put",
-            Self::Delete { .. } => "delete",
-            Self::SetAside(_) => "set_aside",
-            Self::Retire(_) => "retire",
-            Self::Stage(_) => "stage",
-            Self::Unstage(_) => "unstage",
-            Self::Defer { .. } => "defer",
-            Self::RunDeferred { .. } => "run_deferred",
-        }
+        self.into()
     }
 }
 
@@ -148,6 +139,8 @@ pub enum StepKind {
     Prepare,
     /// Changes what readers see.
     Publish,
+    /// Puts back what the mirror should have had already. It counts as a scrub's writes do.
+    Mend,
     /// Keeps bytes under `.lakemirror/` that a later stage removes or replaces.
     Keep,
     /// Removes objects from the table.

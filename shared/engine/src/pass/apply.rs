@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::engine::FENCE_INTERVAL;
-use crate::format::plan::{Next, Plan, Stage};
+use crate::format::plan::{Next, Plan, Stage, StepKind};
 use crate::mirror::marker::{Marker, StoredMarker};
 use crate::mirror::ownership::Claim;
 use crate::pass::decide::{Action, Aim};
@@ -107,13 +107,14 @@ impl Pass<'_> {
     /// The table stays in sync, and whatever lands counts as mended.
     async fn mend(&mut self, claim: &mut Claim, plan: Plan) -> Result<Next, Halt> {
         self.warn(&plan.warnings);
-        let before = self.writer.totals().objects();
+        let (mended, before) = (self.mended, self.writer.totals().objects());
         let written = self.write(claim, &plan).await;
-        let (mended, now) = (self.writer.totals().objects() - before, self.now());
-        self.mended += mended;
+        self.mended = mended + self.writer.totals().objects() - before;
+        let now = self.now();
         let scrubs = &mut self.checkpoint.scrubs;
         if let Some(scrub) = &mut scrubs.unfinished {
-            scrub.mended += mended;
+            scrub.mended += self.mended - self.credited;
+            self.credited = self.mended;
         }
         written?;
         self.checkpoint.interrupted = false;
@@ -257,7 +258,12 @@ impl Pass<'_> {
     ) -> Result<(), Halt> {
         for stage in stages {
             self.check_fence(claim).await?;
-            self.writer.apply(&stage.writes, generation).await?;
+            let before = self.writer.totals().objects();
+            let applied = self.writer.apply(&stage.writes, generation).await;
+            if self.format.step_kind(stage) == Some(StepKind::Mend) {
+                self.mended += self.writer.totals().objects() - before;
+            }
+            applied?;
             if let Some(cursor) = &stage.cursor {
                 self.checkpoint.cursor = cursor.clone();
                 self.save().await?;

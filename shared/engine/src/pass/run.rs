@@ -25,7 +25,7 @@ const SCRUB_SLICE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Passed {
     pub report: Report,
-    /// Objects that a scrub wrote.
+    /// Objects that a scrub or a mending stage wrote.
     pub mended: u64,
 }
 

@@ -44,8 +44,10 @@ pub(super) struct Pass<'a> {
     pub warnings: Vec<Problem>,
     pub oldest_change: Option<Time>,
     pub backfill: bool,
-    /// Objects that a scrub's plans wrote.
+    /// Objects that a scrub's plans wrote, or an ordinary plan's mending stages.
     pub mended: u64,
+    /// How many of them a scrub's record counts already.
+    pub credited: u64,
 }
 
 impl<'a> Pass<'a> {
@@ -81,6 +83,7 @@ impl<'a> Pass<'a> {
             oldest_change: None,
             backfill: false,
             mended: 0,
+            credited: 0,
         })
     }
 

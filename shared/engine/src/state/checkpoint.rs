@@ -15,8 +15,21 @@ pub const CHECKPOINT_VERSION: u32 = 1;
 /// A writer that takes longer over one step has probably given it up.
 const LONG_WAIT: Duration = Duration::from_secs(15 * 60);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum TableState {
     InSync,
     Behind,
@@ -30,15 +43,7 @@ pub enum TableState {
 
 impl TableState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::InSync => "in_sync",
-            Self::Behind => "behind",
-            Self::Backfilling => "backfilling",
-            Self::Held => "held",
-            Self::Failed => "failed",
-            Self::Paused => "paused",
-            Self::Promoted => "promoted",
-        }
+        self.into()
     }
 }
 

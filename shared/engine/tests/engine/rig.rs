@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lakemirror_engine::memory::{MemoryState, MemoryStorage};
-use lakemirror_engine::plan::Stages;
+use lakemirror_engine::plan::{Stage, Stages, StepKind};
 use lakemirror_engine::store::Page;
 use lakemirror_engine::verification::{Pair, Pairs};
 use lakemirror_engine::{
@@ -129,6 +129,11 @@ impl Format for Toy {
         plan.stages
             .together("mend", lacking(&range.pairs).into_iter().map(Write::Copy));
         Ok(plan)
+    }
+
+    fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
+        let mends = stage.writes.iter().any(|write| write.key() == "toy/mend");
+        mends.then_some(StepKind::Mend)
     }
 
     async fn is_unchanged(&self, _: &Reader, _: Scope, _: &Cursor) -> Result<bool> {

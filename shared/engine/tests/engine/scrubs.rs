@@ -122,3 +122,12 @@ async fn hourly_sweeps_scrub_a_replica_without_a_record_once_in_its_first_day() 
     }
     assert_eq!(scrubbed, [false, true]);
 }
+
+#[tokio::test]
+async fn what_an_ordinary_plan_mends_counts_once_for_the_scrub_that_follows() {
+    let rig = mirrored(once).await;
+    rig.storage.insert(&rig.subscription.source, "toy/mend", "");
+    rig.storage.remove(&rig.subscription.mirror, "data/2");
+    let scrubs = rig.pass(Depth::Full).await.checkpoint.scrubs;
+    assert_eq!(scrubs.last.unwrap().mended, 2);
+}
