@@ -202,7 +202,6 @@ fn crate_roots(folder: &Path, roots: &mut Vec<PathBuf>) {
 }
 
 #[test]
-#[ignore = "shared/hudi still has circles"]
 fn no_crate_has_a_circle_of_modules() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()

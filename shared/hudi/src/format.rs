@@ -1,29 +1,22 @@
 //! Hudi behind the engine's seam.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
+use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
-use lakemirror_engine::reader::ReadAhead;
 use lakemirror_engine::store::Page;
-use lakemirror_engine::verification::Check;
-use lakemirror_engine::{
-    Context, Cursor, Depth, Format, Next, Object, Plan, Reader, Result, Scope, Time,
+use lakemirror_engine::verification::{Check, LeftBehind};
+use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
+
+use crate::diff::TimelineCursor;
+use crate::step::Step;
+use crate::table::layout::{
+    INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, VERSION_FILE, file_name,
 };
+use crate::table::timeline::{InstantName, State};
+use crate::{activity, failover, plan, routing, verify};
 
-use crate::layout::{INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, file_name};
-use crate::sync::{Ahead, Changes, Pair, Seen, Verdict};
-use crate::timeline::{InstantName, State};
-use crate::{audit, glance, replica, routing};
-
-/// How long an event pass waits for a V1 archive before it takes the instants for lost.
-const ARCHIVE_PATIENCE: Duration = Duration::from_secs(20);
-const AWAITING_ARCHIVE: &str = "awaitingArchiveSince";
-/// A hold must be seen twice on the same source, as a moving one can look damaged.
-const LOOKS: usize = 4;
-
-/// Apache Hudi, table versions 6 to 9.
+/// Apache Hudi, table versions 3 to 9.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hudi;
 
@@ -34,7 +27,7 @@ impl Format for Hudi {
     }
 
     async fn history(&self, table: &Reader, query: &Query) -> Result<History> {
-        crate::inspect::read(table, query).await
+        activity::read(table, query).await
     }
 
     fn table_of<'k>(&self, key: &'k str) -> Option<&'k str> {
@@ -58,36 +51,42 @@ impl Format for Hudi {
     }
 
     async fn plan(&self, context: Context<'_>) -> Result<Plan> {
-        let mut last_look = None;
-        for _ in 1..LOOKS {
-            let mut look = None;
-            match plan_once(&context, &mut look).await {
-                Err(problem) if problem.holds() && last_look.as_ref() != Some(&look) => {
-                    last_look = Some(look)
-                }
-                planned => return planned,
-            }
-        }
-        plan_once(&context, &mut None).await
+        plan::plan(context).await
+    }
+
+    async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
+        plan::scrub(context).await
+    }
+
+    fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
+        Step::of(stage).map(Step::kind)
     }
 
     async fn is_unchanged(&self, source: &Reader, scope: Scope, cursor: &Cursor) -> Result<bool> {
         match scope {
-            Scope::Timeline => Seen::load(cursor).is_unchanged(source).await,
-            Scope::Table => replica::is_unchanged(source, cursor).await,
+            Scope::Timeline => TimelineCursor::load(cursor).is_unchanged(source).await,
+            Scope::Table => plan::is_unchanged(source, cursor).await,
         }
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<()> {
-        crate::verify::verify(check).await
+        verify::verify(check, None).await
+    }
+
+    async fn account(
+        &self,
+        check: Check<'_>,
+        left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
+    ) -> Result<()> {
+        verify::verify(check, Some(left_behind)).await
     }
 
     async fn promotion(&self, mirror: &Reader, options: PromotionOptions) -> Result<Promotion> {
-        crate::failover::promotion(mirror, options).await
+        failover::promotion(mirror, options).await
     }
 
     async fn stranded(&self, former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {
-        crate::failover::stranded(former, promoted).await
+        failover::stranded(former, promoted).await
     }
 
     async fn metadata_objects(&self, mirror: &Reader) -> Result<Vec<Vec<Object>>> {
@@ -100,7 +99,7 @@ impl Format for Hudi {
             let group = match object.key.as_str() {
                 PROPERTIES => 0,
                 key if key.starts_with(METADATA_TABLE) => continue,
-                _ if name == crate::layout::VERSION_FILE || is_pending => 1,
+                _ if name == VERSION_FILE || is_pending => 1,
                 _ if name.starts_with("manifest_") => 2,
                 _ => 3,
             };
@@ -108,64 +107,4 @@ impl Format for Hudi {
         }
         Ok(groups)
     }
-}
-
-/// `look` says which source the plan, or its error, was made from.
-async fn plan_once(
-    context: &Context<'_>,
-    look: &mut Option<crate::listing::Digest>,
-) -> Result<Plan> {
-    let ahead = &Ahead {
-        source: ReadAhead::new(context.source),
-        mirror: ReadAhead::new(context.mirror),
-    };
-    let (source, mirror) = (&ahead.source.reader, &ahead.mirror.reader);
-    let context = &Context {
-        source,
-        mirror,
-        ..*context
-    };
-    let (seen, depth) = (Seen::load(context.cursor), context.depth);
-    let pair = match context.scope {
-        Scope::Timeline => match glance::plan(context, &seen, ahead).await? {
-            Some(plan) => return Ok(plan),
-            None => Pair::observe(source, mirror, seen, depth).await?,
-        },
-        Scope::Table => {
-            let meanwhile = |listed: &_, own: &_| replica::read_ahead(context, ahead, listed, own);
-            let observed = Pair::observe_beside(source, mirror, seen, depth, meanwhile);
-            observed.await?.0
-        }
-    };
-    *look = Some(pair.source.listed.digest);
-    let since: Option<Time> = context.cursor.get(AWAITING_ARCHIVE);
-    let patient = since.is_none_or(|since| context.now < since + ARCHIVE_PATIENCE);
-    // Whoever asked for a full comparison gets a verdict now.
-    let verdict = Changes::find(
-        &pair,
-        context.hints,
-        patient && context.depth == Depth::Event,
-    )
-    .await?;
-    let planned = match (verdict, context.scope) {
-        (Verdict::AwaitArchive, _) => None,
-        (Verdict::Follow(changes), Scope::Timeline) => Some(audit::plan(context, &pair, &changes)),
-        (Verdict::Follow(changes), Scope::Table) => {
-            Box::pin(replica::plan(context, ahead, pair, *changes, patient)).await?
-        }
-    };
-    let waits = planned.is_none();
-    let mut plan = planned.unwrap_or_else(|| Plan {
-        cursor: context.cursor.clone(),
-        next: Next::Recheck(
-            "waiting for Hudi to close an archive file".to_owned(),
-            ARCHIVE_PATIENCE / 4,
-        ),
-        ..Plan::default()
-    });
-    plan.cursor.set(
-        AWAITING_ARCHIVE,
-        waits.then(|| since.unwrap_or(context.now)),
-    );
-    Ok(plan)
 }

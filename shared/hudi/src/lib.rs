@@ -1,6 +1,10 @@
-//! Every Apache Hudi file name and byte that lakemirror knows: table versions 6 to 9.
+//! Every Apache Hudi file name and byte that lakemirror knows: table versions 3 to 9.
 //!
-//! The public modules decode. [`Hudi`] observes a source and its mirror and plans the writes.
+//! [`Hudi`] observes a source and its mirror and plans the writes. The public modules decode.
+//!
+//! Imports run one way: `codec` turns bytes into values, `table` says what is true of one table,
+//! `diff` compares two, and `plan` orders the writes. `verify`, `failover` and `activity` only ask
+//! `table` and `diff`.
 
 #![cfg_attr(
     not(test),
@@ -13,45 +17,17 @@
     )
 )]
 
-mod audit;
-pub mod data_file;
-pub mod document;
+mod activity;
+mod codec;
+mod diff;
 mod failover;
 mod format;
-mod glance;
-pub mod history;
-mod inspect;
-mod inventory;
-pub mod java_properties;
-pub mod layout;
-pub mod listing;
-pub mod metadata;
-pub mod properties;
-mod replica;
+mod plan;
+mod public_paths;
 pub mod routing;
-mod side;
-mod sync;
-pub mod timeline;
+mod step;
+mod table;
 mod verify;
 
 pub use format::Hudi;
-
-/// Why some bytes are not what their name promises.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Malformed(pub String);
-
-impl Malformed {
-    fn new(cause: impl ToString) -> Self {
-        Self(cause.to_string())
-    }
-}
-
-impl From<std::io::Error> for Malformed {
-    fn from(error: std::io::Error) -> Self {
-        match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => Self::new("it is cut short"),
-            _ => Self::new(error),
-        }
-    }
-}
+pub use public_paths::*;

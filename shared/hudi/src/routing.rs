@@ -1,10 +1,10 @@
 //! Which table an event wakes, known from its key alone.
 
-use crate::layout::{
+use crate::table::layout::{
     INDEX_DEFINITIONS, META, PROPERTIES, PROPERTIES_BACKUP, archive_number, classify_history,
     file_name,
 };
-use crate::timeline::{Action, InstantName, State};
+use crate::table::timeline::{Action, InstantName, State};
 
 /// Splits a key at its first `.hoodie/` into the table's path and the key within the table.
 fn split(key: &str) -> Option<(&str, &str)> {

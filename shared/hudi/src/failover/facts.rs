@@ -4,10 +4,10 @@ use lakemirror_engine::Result;
 use lakemirror_engine::history::parse_digits;
 use lakemirror_engine::promotion::{Commit, Promotion};
 
-use crate::document::Leaf;
-use crate::metadata::walk_file;
-use crate::side::Side;
-use crate::timeline::{Instant, InstantFile};
+use crate::table::instant::walk_file;
+use crate::table::state::TableState;
+use crate::table::timeline::{Instant, InstantFile};
+use lakemirror_avro::Leaf;
 
 /// Hudi Streamer's in its two forms, and Spark Structured Streaming's.
 const CHECKPOINT_KEYS: [&str; 3] = [
@@ -17,7 +17,7 @@ const CHECKPOINT_KEYS: [&str; 3] = [
 ];
 
 /// A promotion without stages.
-pub(super) async fn describe(table: &Side) -> Result<Promotion> {
+pub(super) async fn describe(table: &TableState) -> Result<Promotion> {
     let last = table.timeline().last_commit().and_then(Instant::completed);
     Ok(Promotion {
         last_commit: last.map(commit),
@@ -37,7 +37,7 @@ pub(super) fn commit(file: &InstantFile) -> Commit {
 }
 
 /// Compactions and other writers record none, so a streamer looks back too.
-async fn stream_checkpoint(table: &Side) -> Result<Option<String>> {
+async fn stream_checkpoint(table: &TableState) -> Result<Option<String>> {
     let commits = table
         .timeline()
         .completed()
@@ -66,7 +66,7 @@ async fn stream_checkpoint(table: &Side) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn catalog_statements(table: &Side) -> Vec<String> {
+fn catalog_statements(table: &TableState) -> Vec<String> {
     let properties = table.properties();
     let is_set = |value: &&str| !value.is_empty();
     let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));

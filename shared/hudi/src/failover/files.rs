@@ -1,25 +1,24 @@
 //! The files that must not be in a promoted table.
 //!
-//! Hudi finds a failed write's files by its markers, which no replica has. Left behind, they would
+//! Hudi finds a failed write's files by its write markers, which no replica has. Left behind, they would
 //! count as committed once the active timeline has passed them. So the whole table is listed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use lakemirror_engine::history::parse_digits;
-use lakemirror_engine::location::join_key;
-use lakemirror_engine::verification::Pairs;
+use bytes::Bytes;
+use lakemirror_avro::{ITEM, Leaf};
+use lakemirror_engine::verification::KeyRange;
 use lakemirror_engine::{Object, Problem, Result};
 
-use crate::data_file::{DataFile, FileGroup};
-use crate::document::{ITEM, Leaf};
-use crate::history::archive::block_instants;
-use crate::inventory::{FILES_PER_RANGE, Inventory, Range, Ranges};
-use crate::layout::file_name;
-use crate::metadata::walk_file;
-use crate::replica::indexes::Indexes;
-use crate::replica::stale_logs;
-use crate::side::Side;
-use crate::timeline::{Action, Instant, InstantFile};
+use crate::codec::clean_plan;
+use crate::codec::log_blocks::block_instants;
+use crate::table::data_file::key_in_partition;
+use crate::table::files::{FILES_PER_RANGE, FileIndex, Holder, data_objects};
+use crate::table::instant::walk_file;
+use crate::table::metadata_table::Indexes;
+use crate::table::objects::DataObject;
+use crate::table::state::TableState;
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// Keys are relative to the data table or the metadata table, whichever was searched.
 #[derive(Default)]
@@ -27,17 +26,16 @@ pub(super) struct Leftovers {
     pub uncommitted: Vec<Object>,
     /// Named by a completed clean whose deletes were not finished.
     pub cleaned: Vec<Object>,
-    /// Inflight files to put once that is done: Hudi cannot archive an instant that has none.
-    pub finished: Vec<String>,
-    pub stale_logs: Option<Problem>,
+    /// Pending files to put once that is done.
+    pub finished: Vec<(String, Bytes)>,
     /// False if there are more than one plan should hold.
     pub is_all: bool,
 }
 
 impl Leftovers {
     /// `indexes` are the partitions that a metadata table should have.
-    pub async fn find(side: &Side, indexes: Option<&Indexes>) -> Result<Self> {
-        let unfinished: Vec<&InstantFile> = side
+    pub async fn find(table: &TableState, indexes: Option<&Indexes>) -> Result<Self> {
+        let unfinished: Vec<&InstantFile> = table
             .timeline()
             .iter()
             .filter(|it| {
@@ -47,56 +45,48 @@ impl Leftovers {
             .filter_map(Instant::completed)
             .filter(|file| file.object.size > 0)
             .collect();
-        let inflight = |file: &&InstantFile| {
-            let (time, action) = (&file.name.requested, file.name.action.name());
-            format!(
-                "{}{time}.{action}.inflight",
-                side.layout().instants_folder()
-            )
-        };
-        let mut found = Self {
-            finished: unfinished.iter().map(inflight).collect(),
-            ..Self::default()
-        };
-        let mut ranges = Ranges::new(Pairs::new(None, &side.reader, ""), FILES_PER_RANGE);
-        while let Some(range) = ranges.next().await? {
-            if found.uncommitted.len() + found.cleaned.len() >= FILES_PER_RANGE {
-                return Ok(found);
-            }
-            let cleaned = cleaned(side, &unfinished, &range).await?;
-            let (cleaned, rest): (Vec<&Object>, Vec<&Object>) =
-                range.mirrored().partition(|it| cleaned.contains(&it.key));
-            found.cleaned.extend(cleaned.into_iter().cloned());
-            found.stale_logs = found
-                .stale_logs
-                .take()
-                .or_else(|| find_stale_logs(side, &rest));
+        let mut found = Self::default();
+        for file in &unfinished {
+            found.finished.extend(pending_files(table, file).await?);
+        }
+        let mut objects = data_objects(None, &table.reader, None);
+        while !found.is_all && found.uncommitted.len() + found.cleaned.len() < FILES_PER_RANGE {
+            let range = objects.range(FILES_PER_RANGE).await?;
+            found.is_all = range.end.is_none();
+            let cleaned = cleaned(table, &unfinished, &range).await?;
             let mut logs = Vec::new();
-            for object in rest {
-                match DataFile::parse(&object.key) {
-                    _ if indexes.is_some_and(|it| !it.covers(&object.key)) => {
+            for object in range.pairs.iter().filter_map(|pair| pair.mirror.as_ref()) {
+                let key = &object.key;
+                match DataObject::of(key) {
+                    DataObject::Omitted(_) | DataObject::Unaddressable => {}
+                    _ if cleaned.contains(key) || indexes.is_some_and(|it| !it.covers(key)) => {
                         found.cleaned.push(object.clone())
                     }
-                    Some(file) if side.hides_writer(&file) => logs.push(object),
-                    Some(file) if !side.counts(&file) => found.uncommitted.push(object.clone()),
+                    DataObject::File(file) if table.hides_writer(&file) => logs.push(object),
+                    DataObject::File(file) if !table.counts(&file) => {
+                        found.uncommitted.push(object.clone())
+                    }
                     _ => {}
                 }
             }
             found
                 .uncommitted
-                .extend(uncommitted_logs(side, &range, logs).await?);
+                .extend(uncommitted_logs(table, &range, logs).await?);
         }
-        found.is_all = true;
         Ok(found)
     }
 }
 
 /// The files of `range` that these cleans name.
-async fn cleaned(side: &Side, cleans: &[&InstantFile], range: &Range) -> Result<BTreeSet<String>> {
+async fn cleaned(
+    table: &TableState,
+    cleans: &[&InstantFile],
+    range: &KeyRange,
+) -> Result<BTreeSet<String>> {
     let mut keys = BTreeSet::new();
     for clean in cleans.iter().filter(|it| it.name.action == Action::Clean) {
         // What a damaged clean fails to name is superseded, and harms no reader.
-        let _ = walk_file(&side.reader, &clean.object.key, |path, leaf| {
+        let _ = walk_file(&table.reader, &clean.object.key, |path, leaf| {
             if let (
                 [
                     "partitionMetadata",
@@ -107,8 +97,7 @@ async fn cleaned(side: &Side, cleans: &[&InstantFile], range: &Range) -> Result<
                 Leaf::Text(path),
             ) = (path, leaf)
             {
-                let folder = if *partition == "." { "" } else { partition };
-                let key = join_key(folder, file_name(path));
+                let key = key_in_partition(partition, path);
                 keys.extend(range.get(&key).map(|_| key));
             }
         })
@@ -118,19 +107,25 @@ async fn cleaned(side: &Side, cleans: &[&InstantFile], range: &Range) -> Result<
 }
 
 /// Of version 6 logs, those that no instant names and whose blocks are all of unfinished writes.
-async fn uncommitted_logs(side: &Side, range: &Range, logs: Vec<&Object>) -> Result<Vec<Object>> {
+async fn uncommitted_logs(
+    table: &TableState,
+    range: &KeyRange,
+    logs: Vec<&Object>,
+) -> Result<Vec<Object>> {
     let mut uncommitted = Vec::new();
     if logs.is_empty() {
         return Ok(uncommitted);
     }
-    let (inventory, timeline) = (Inventory::of_all(side, range).await?, side.timeline());
+    let mut index = FileIndex::read(table, range, Holder::Mirror).await?;
+    index.read_whole_archive().await?;
+    let timeline = table.timeline();
     let counts =
         |time: &String| timeline.is_committed(time) || timeline.at(time).any(Instant::is_completed);
     for log in logs
         .into_iter()
-        .filter(|log| inventory.named(&log.key).is_none())
+        .filter(|log| index.named(&log.key).is_none())
     {
-        let times = side
+        let times = table
             .reader
             .spool(&log.key)
             .await?
@@ -142,34 +137,34 @@ async fn uncommitted_logs(side: &Side, range: &Range, logs: Vec<&Object>) -> Res
     Ok(uncommitted)
 }
 
-/// A log whose base instant reached a bucket after a newer base file was requested. The table
-/// does not say in which time zone that was, so it is taken as UTC.
-fn find_stale_logs(side: &Side, objects: &[&Object]) -> Option<Problem> {
-    let is_exposed = side.layout().is_v1()
-        && !side.is_metadata_table
-        && side.reader.location().bucket().is_some();
-    let files = objects
-        .iter()
-        .filter(|_| is_exposed)
-        .filter_map(|it| Some((&it.key, DataFile::parse(&it.key)?)));
-    let (logs, bases): (Vec<_>, Vec<_>) = files.partition(|(_, file)| file.is_log);
-    let mut times: BTreeMap<FileGroup, BTreeSet<&str>> = BTreeMap::new();
-    for (_, base) in bases
-        .iter()
-        .filter(|(_, base)| !logs.is_empty() && side.counts(base))
-    {
-        times.entry(base.group()).or_default().insert(base.time);
+/// The pending files that a completed clean or rollback lacks, in the order to put them. Hudi
+/// cannot archive an instant without an inflight file, and opens the newest clean's plan before
+/// each archival (`ClusteringUtils.getEarliestInstantToRetainForClustering`). The source's plan
+/// would name the source's files, so this one names none.
+async fn pending_files(table: &TableState, file: &InstantFile) -> Result<Vec<(String, Bytes)>> {
+    let (time, action) = (&file.name.requested, &file.name.action);
+    let stem = format!(
+        "{}{time}.{}",
+        table.layout().instants_folder(),
+        action.name()
+    );
+    let mut files = vec![(format!("{stem}.inflight"), Bytes::new())];
+    if *action == Action::Clean {
+        let mut retained = String::new();
+        let _ = walk_file(&table.reader, &file.object.key, |path, leaf| {
+            if let (["earliestCommitToRetain"], Leaf::Text(time)) = (path, leaf) {
+                time.clone_into(&mut retained);
+            }
+        })
+        .await?;
+        let plan = clean_plan::without_files(&retained).map_err(|cause| {
+            Problem::invalid(
+                table.reader.url(&file.object.key),
+                cause,
+                "Report this fault",
+            )
+        })?;
+        files.insert(0, (format!("{stem}.requested"), plan));
     }
-    logs.iter().find_map(|(key, log)| {
-        let mut writes = side
-            .timeline()
-            .at(log.time)
-            .filter(|it| it.id.action.is_write());
-        let copied = writes.find_map(Instant::completed)?.object.modified;
-        let next = times
-            .get(&log.group())?
-            .iter()
-            .find(|time| **time > log.time)?;
-        (copied > parse_digits(next)?).then(|| stale_logs(&side.reader, key, log.time, next))
-    })
+    Ok(files)
 }

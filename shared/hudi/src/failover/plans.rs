@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 
 use lakemirror_engine::{Object, Result};
 
-use super::nest;
-use crate::layout::METADATA_TABLE;
-use crate::metadata::walk_file;
-use crate::side::Side;
-use crate::timeline::{Action, Instant, InstantFile};
+use crate::table::instant::walk_file;
+use crate::table::layout::METADATA_TABLE;
+use crate::table::state::TableState;
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// Keys are relative to the data table.
 #[derive(Default)]
@@ -25,7 +24,7 @@ pub(super) struct Plans {
 
 impl Plans {
     /// Finds them, and takes the records out of the timeline, so that their files count for nothing.
-    pub async fn take(data: &mut Side, metadata: Option<&mut Side>) -> Result<Self> {
+    pub async fn take(data: &mut TableState, metadata: Option<&mut TableState>) -> Result<Self> {
         let own = doomed(data, metadata.is_none()).await?;
         let mut plans = Self::default();
         if let Some(metadata) = metadata {
@@ -46,8 +45,9 @@ impl Plans {
         self.records.iter().chain(&self.pending)
     }
 
-    fn add(&mut self, root: &str, side: &mut Side, mut files: Vec<InstantFile>) {
-        side.listed
+    fn add(&mut self, root: &str, table: &mut TableState, mut files: Vec<InstantFile>) {
+        table
+            .listed
             .timeline
             .retain_files(|file| !(file.is_completed() && files.contains(file)));
         files.sort_by_key(|file| std::cmp::Reverse(file.name.state));
@@ -62,15 +62,22 @@ impl Plans {
     }
 }
 
-async fn doomed(side: &Side, with_indexing: bool) -> Result<Vec<InstantFile>> {
+pub(super) fn nest(root: &str, object: Object) -> Object {
+    Object {
+        key: format!("{root}{}", object.key),
+        ..object
+    }
+}
+
+async fn doomed(table: &TableState, with_indexing: bool) -> Result<Vec<InstantFile>> {
     let mut files = Vec::new();
-    for instant in side.timeline().iter() {
+    for instant in table.timeline().iter() {
         // Hudi deletes an empty completed clean or rollback, and then finds its plan pending.
         let is_pending = instant.completed().is_none_or(|file| file.object.size == 0);
         let goes = match instant.id.action {
             Action::Clean | Action::Rollback | Action::Restore => is_pending,
             Action::ReplaceCommit => {
-                !instant.is_completed() && is_clustering(side, instant).await?
+                !instant.is_completed() && is_clustering(table, instant).await?
             }
             Action::Indexing => with_indexing && !instant.is_completed(),
             _ => false,
@@ -81,12 +88,12 @@ async fn doomed(side: &Side, with_indexing: bool) -> Result<Vec<InstantFile>> {
 }
 
 /// Layout V1 calls it a replacecommit, as it does an overwrite.
-async fn is_clustering(side: &Side, instant: &Instant) -> Result<bool> {
+async fn is_clustering(table: &TableState, instant: &Instant) -> Result<bool> {
     let mut is_clustering = instant
         .pending()
         .any(|file| file.name.action == Action::Clustering);
     if let Some(plan) = instant.plan().filter(|_| !is_clustering) {
-        let _ = walk_file(&side.reader, &plan.object.key, |path, _| {
+        let _ = walk_file(&table.reader, &plan.object.key, |path, _| {
             is_clustering |= path.first() == Some(&"clusteringPlan");
         })
         .await?;

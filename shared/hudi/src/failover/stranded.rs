@@ -1,25 +1,27 @@
 //! The commits that a former source made and its promoted replica never got.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use lakemirror_engine::promotion::Commit;
 use lakemirror_engine::{Problem, Reader, Result};
 
 use super::facts::commit;
-use crate::layout::{Layout, PROPERTIES};
-use crate::listing::Listed;
-use crate::side::Side;
-use crate::sync::HistorySearch;
-use crate::timeline::{Instant, Timeline};
+use crate::table::archive_search::{ArchiveSearch, archived_among};
+use crate::table::layout::{Layout, PROPERTIES};
+use crate::table::listing::{Listed, list_archives};
+use crate::table::state::{TableRole, TableState};
+use crate::table::timeline::{Instant, Timeline};
 
 pub(crate) async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {
-    let promoted = Side::read(promoted).await?.map_err(|cause| {
-        Problem::invalid(
-            promoted.url(PROPERTIES),
-            cause,
-            "Put the file back in the promoted table",
-        )
-    })?;
+    let promoted = TableState::load(promoted, TableRole::Data)
+        .await?
+        .map_err(|cause| {
+            Problem::invalid(
+                promoted.url(PROPERTIES),
+                cause,
+                "Put the file back in the promoted table",
+            )
+        })?;
     let mut commits: BTreeMap<String, Commit> = BTreeMap::new();
     let mut add_active = |timeline: &Timeline| {
         let writes = timeline.iter().filter(|it| it.id.action.is_write());
@@ -29,8 +31,8 @@ pub(crate) async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<C
                 .map(|file| (file.name.requested.clone(), commit(file))),
         );
     };
-    let mut history = HistorySearch::new(former);
-    match Side::read(former).await? {
+    let mut history = ArchiveSearch::new(former);
+    match TableState::load(former, TableRole::Data).await? {
         Ok(former) => {
             add_active(former.timeline());
             history
@@ -59,26 +61,21 @@ pub(crate) async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<C
     }
     commits.retain(|time, _| !promoted.timeline().at(time).any(Instant::is_completed));
 
-    let mut history = HistorySearch::new(&promoted.reader);
-    let times: BTreeSet<&str> = commits.keys().map(String::as_str).collect();
-    history
-        .in_any(&promoted.history_keys().await?.unwrap_or_default(), &times)
-        .await?;
-    commits.retain(|time, _| !history.contents.archived.contains_key(time));
+    let times: Vec<String> = commits.keys().cloned().collect();
+    let archived = archived_among(&promoted, &times.iter().map(String::as_str).collect()).await?;
+    commits.retain(|time, _| !archived.contains(time.as_str()));
     Ok(commits.into_values().collect())
 }
 
 /// The history files of `former` that `promoted` has no copy of. Both go on numbering alike.
-async fn own_history(former: &Side, promoted: &Side) -> Result<Vec<String>> {
-    let sizes = |side: &Side| -> BTreeMap<String, u64> {
-        let files = side
-            .archives
-            .iter()
-            .chain(side.listed.history_files.values());
-        files.map(|it| (it.key.clone(), it.size)).collect()
+async fn own_history(former: &TableState, promoted: &TableState) -> Result<Vec<String>> {
+    let sizes = async |table: &TableState| -> Result<BTreeMap<String, u64>> {
+        let archives = list_archives(&table.reader, table.layout()).await?;
+        let files = archives.iter().chain(table.listed.history_files.values());
+        Ok(files.map(|it| (it.key.clone(), it.size)).collect())
     };
-    let (ours, theirs) = (sizes(former), sizes(promoted));
-    let mut keys = former.history_keys().await?.unwrap_or_default();
+    let (ours, theirs) = (sizes(former).await?, sizes(promoted).await?);
+    let mut keys = former.archive_keys().await?.unwrap_or_default();
     keys.retain(|key| ours.get(key) != theirs.get(key));
     Ok(keys)
 }

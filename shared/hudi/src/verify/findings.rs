@@ -7,7 +7,7 @@ use lakemirror_engine::verification::{Check, Fault, Finding, Verdict};
 use lakemirror_engine::{Object, Reader, Result};
 
 /// Reads that wait their turn take memory too.
-pub(super) const AT_ONCE: usize = 1024;
+const AT_ONCE: usize = 1024;
 
 /// An object as the source and the mirror had it when it was judged.
 pub(super) type Sighting<'o> = (Option<&'o Object>, Option<&'o Object>);

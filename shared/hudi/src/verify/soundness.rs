@@ -3,25 +3,30 @@
 use lakemirror_engine::reader::read_all;
 use lakemirror_engine::verification::Fault::{Dangling, Differing, Missing, Unreadable};
 use lakemirror_engine::verification::Verdict::{MirrorDamage, SourceDamage};
-use lakemirror_engine::verification::{Check, Fault};
+use lakemirror_engine::verification::{Check, Fault, Verdict};
 use lakemirror_engine::{Object, ProblemKind, Result};
 
 use super::findings::Findings;
-use super::view::View;
-use crate::history::Contents;
-use crate::history::manifest::{Manifest, parse_version};
-use crate::layout::METADATA_TABLE;
-use crate::metadata::{self, walk_file};
-use crate::side::Side;
-use crate::timeline::{Action, Instant, InstantFile, State};
+use crate::diff::standing::Standing;
+use crate::table::archive::Contents;
+use crate::table::instant::{self, walk_file};
+use crate::table::layout::METADATA_TABLE;
+use crate::table::manifest::{Manifest, ManifestFile, parse_version};
+use crate::table::metadata_table::Freshness;
+use crate::table::state::TableState;
+use crate::table::timeline::{Instant, InstantFile};
 
-pub(super) async fn find(check: Check<'_>, view: &View, findings: &mut Findings) -> Result<()> {
-    let mirror = &view.mirror;
+pub(super) async fn find(
+    check: Check<'_>,
+    standing: &Standing,
+    findings: &mut Findings,
+) -> Result<()> {
+    let mirror = &standing.mirror;
     let mut soundness = Soundness { check, findings };
     let files: Vec<&InstantFile> = mirror
         .timeline()
         .files()
-        .filter(|file| has_content(file))
+        .filter(|file| file.needs_content() || file.object.size > 0)
         .collect();
     let walks = files
         .iter()
@@ -30,30 +35,22 @@ pub(super) async fn find(check: Check<'_>, view: &View, findings: &mut Findings)
     for (file, walked) in files.iter().zip(read_all(walks).await?) {
         soundness.decoded(&file.object, walked).await?;
     }
-    let mut history = mirror.archives.clone();
+    let mut history = standing.mirror_archives.clone();
     history.extend(soundness.live_history(mirror).await?);
     for file in &history {
         let contents = Contents::read(&mirror.reader, &file.key).await?;
         soundness.decoded(file, contents.map(drop)).await?;
     }
-    match &view.table {
-        Some(table) => check_recorded(check, table, view).await,
-        None => Ok(()),
+    if let Some(table) = &standing.table {
+        let verdict = |time: &str| match &standing.source {
+            // The comparison has named the file.
+            Some(source) if source.timeline().at(time).any(Instant::is_completed) => None,
+            Some(_) => Some(SourceDamage),
+            None => Some(MirrorDamage),
+        };
+        report_unrecorded(check, (&table.mirror, mirror), verdict).await?;
     }
-}
-
-/// Other pending files may be empty.
-fn has_content(file: &InstantFile) -> bool {
-    let is_plan = file.name.state == State::Requested
-        && matches!(
-            file.name.action,
-            Action::Clean
-                | Action::Rollback
-                | Action::Restore
-                | Action::Compaction
-                | Action::Clustering
-        );
-    file.is_completed() || is_plan || file.object.size > 0
+    Ok(())
 }
 
 struct Soundness<'a> {
@@ -65,10 +62,10 @@ impl Soundness<'_> {
     async fn decoded(
         &mut self,
         copy: &Object,
-        read: Result<(), metadata::Unreadable>,
+        read: Result<(), instant::Unreadable>,
     ) -> Result<()> {
         match read {
-            Err(metadata::Unreadable::Malformed(cause)) => {
+            Err(instant::Unreadable::Malformed(cause)) => {
                 self.blame(&copy.key, Some(copy), Unreadable, cause.0).await
             }
             _ => Ok(()),
@@ -94,11 +91,11 @@ impl Soundness<'_> {
     }
 
     /// Follows `_version_` to the manifest and on to its files, and returns those that are whole.
-    async fn live_history(&mut self, mirror: &Side) -> Result<Vec<Object>> {
-        let (layout, version) = (mirror.layout(), mirror.version());
+    async fn live_history(&mut self, mirror: &TableState) -> Result<Vec<Object>> {
+        let (layout, version) = (mirror.layout(), mirror.history_version());
         let (pointer, key) = (layout.version_key(), layout.manifest_key(version));
         // A pass writes the first pointer after its manifest, and before it removes any instant.
-        let is_archived = |file: &crate::history::manifest::ManifestFile| {
+        let is_archived = |file: &ManifestFile| {
             mirror
                 .timeline()
                 .iter()
@@ -170,25 +167,23 @@ impl Soundness<'_> {
     }
 }
 
-/// A metadata table that missed a commit hides its files, and one that missed a clean lists
-/// files that are gone.
-async fn check_recorded(check: Check<'_>, table: &View, metadata: &View) -> Result<()> {
-    for instant in table.mirror.unrecorded_in(&metadata.mirror).await? {
+/// Reports each commit and clean that a metadata table has not recorded, under the key of the
+/// record that it lacks. `verdict` says who is to blame, or that something else has reported it.
+pub(super) async fn report_unrecorded(
+    check: Check<'_>,
+    (data, metadata): (&TableState, &TableState),
+    verdict: impl Fn(&str) -> Option<Verdict>,
+) -> Result<bool> {
+    let freshness = Freshness::of(data, metadata).await?;
+    for instant in freshness.lacking() {
         let (time, action) = (&instant.id.time, instant.id.action.name());
-        let verdict = match &metadata.source {
-            // The comparison has named the file.
-            Some(source) if source.timeline().at(time).any(Instant::is_completed) => continue,
-            Some(_) => SourceDamage,
-            None => MirrorDamage,
-        };
         let detail = format!(
             "{METADATA_TABLE} has not recorded {action} {time}, so its list of files is stale; `promote --without-metadata-table` does without it"
         );
-        let key = format!(
-            "{}{time}.deltacommit",
-            metadata.mirror.layout().instants_folder()
-        );
-        check.report(verdict, Dangling, &key, detail);
+        let key = format!("{}{time}.deltacommit", metadata.layout().instants_folder());
+        if let Some(verdict) = verdict(time) {
+            check.report(verdict, Dangling, &key, detail);
+        }
     }
-    Ok(())
+    Ok(!freshness.lacking().is_empty())
 }

@@ -15,6 +15,7 @@ use lakemirror_test_support::Recording;
 use crate::reading::{METADATA, PROPERTIES, instants, property};
 use crate::rig::{Files, Rig};
 use crate::verify::{Look, damage, die_at_every_write, mirrored, replay, verify, verify_between};
+use crate::writing::{Writer, p8, t};
 
 /// It names the write that it cancels.
 const ROLLBACK_LOG: &str = "_1-0-1";
@@ -291,6 +292,46 @@ async fn a_version_6_replica_that_can_read_stale_logs_says_so() {
             "{warnings:?}"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_whose_plan_was_not_copied_yet_gets_one_that_names_no_file() {
+    let (rig, _) = mirrored("v9_cow", Some(7), Scope::Table).await;
+    let files = rig.mirror();
+    let plan = files
+        .keys()
+        .rfind(|it| it.ends_with(".clean.requested") && !it.starts_with(METADATA));
+    let plan = plan.unwrap();
+    for key in [plan.clone(), plan.replace("requested", "inflight")] {
+        rig.memory().remove(&rig.subscription.mirror, &key);
+    }
+    promote(&rig, PromotionOptions::default()).await;
+    let decode = |bytes: &[u8]| -> serde_json::Value {
+        let mut records = apache_avro::Reader::new(bytes).unwrap();
+        records.next().unwrap().unwrap().try_into().unwrap()
+    };
+    let (original, written) = (decode(&files[plan]), decode(&rig.mirror()[plan]));
+    let retained = |plan: &serde_json::Value| plan["earliestInstantToRetain"]["timestamp"].clone();
+    assert_eq!(retained(&written), retained(&original));
+    assert_eq!(
+        written["filePathsToBeDeletedPerPartition"],
+        serde_json::json!({})
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pending_write_is_warned_of_with_the_instant_that_flink_must_start_from() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1]);
+    table.begin(2, "commit");
+    rig.sync().await;
+    let warnings = promote(&rig, PromotionOptions::default())
+        .await
+        .done
+        .promotion
+        .warnings;
+    assert!(warnings[0].cause.contains("Flink") && warnings[0].remedy.contains(&t(1)));
 }
 
 /// Returns the stranded commits.

@@ -12,8 +12,8 @@ use crate::writing::{P6, Writer, commit_json, f, p8, rollback_metadata, t};
 const INITIAL: &str = "00000000000000000";
 
 pub struct Indexed<'r> {
-    data: Writer<'r>,
-    metadata: Writer<'r>,
+    pub data: Writer<'r>,
+    pub metadata: Writer<'r>,
     /// What follows a logical partition in its physical folders.
     buckets: &'static [&'static str],
 }
@@ -49,7 +49,7 @@ impl<'r> Indexed<'r> {
         self.data.rig.put(&key, commit_json(&[]));
     }
 
-    fn list(&self, available: &str, inflight: &str) {
+    pub fn list(&self, available: &str, inflight: &str) {
         let base = if self.data.is_v2 { p8() } else { P6.to_owned() };
         let keys = format!(
             "hoodie.table.metadata.partitions={available}\nhoodie.table.metadata.partitions.inflight={inflight}\n"
@@ -57,7 +57,7 @@ impl<'r> Indexed<'r> {
         self.data.rig.put(PROPERTIES, base + &keys);
     }
 
-    fn logs(&self, index: &str, time: &str, token: &str) -> Vec<String> {
+    pub fn logs(&self, index: &str, time: &str, token: &str) -> Vec<String> {
         let log = |(group, bucket)| {
             format!(
                 "{index}{bucket}/.{}-{group}-0_{time}.log.1_{token}",

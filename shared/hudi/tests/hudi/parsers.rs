@@ -34,7 +34,7 @@ fn properties_are_read_as_java_and_editors_write_them() {
     ];
     for spelling in spellings {
         let properties =
-            Properties::parse(&[spelling, b"\nhoodie.table.type=MERGE_ON_READ"].concat()).unwrap();
+            Properties::parse(&[spelling, b"\nhoodie.table.type=MERGE_ON_READ\nhoodie.table.version=6"].concat()).unwrap();
         assert_eq!(
             (
                 properties.name.as_str(),

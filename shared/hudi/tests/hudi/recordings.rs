@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use lakemirror_engine::{Depth, Scope, TableState, reserved};
+use lakemirror_engine::{Depth, Scope, reserved};
 use lakemirror_test_support::{CorpusTable, Op, Recording};
 
 use crate::reading::{METADATA, PROPERTIES, Reader, history, instants, property, timeline_files};
@@ -168,9 +168,8 @@ async fn replay(name: &str, scope: Scope, pace: Pace) {
                 && (scope == Scope::Table || !op.key().starts_with(METADATA))
             {
                 let checkpoint = rig.pass(Depth::Event).await;
-                let may_hold = step.label.contains("grade") && checkpoint.state == TableState::Held;
                 assert!(
-                    checkpoint.problem.is_none() || may_hold,
+                    checkpoint.problem.is_none(),
                     "{} {}: {:?}",
                     step.label,
                     op.key(),
@@ -317,6 +316,7 @@ async fn a_late_copy_of_a_v6_table_warns_while_old_logs_can_be_misread() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 async fn every_corpus_table_is_mirrored_whole_in_both_scopes() {
     for table in CorpusTable::all() {
         for scope in [Scope::Timeline, Scope::Table] {

@@ -153,10 +153,7 @@ impl Rig {
     }
 
     async fn try_hinted(&self, depth: Depth, hints: &[&str]) -> Option<Report> {
-        let table = Table {
-            path: String::new(),
-            format: "hudi".to_owned(),
-        };
+        let table = hudi_table();
         let request = Request {
             hints: hints.iter().map(|key| key.to_string()).collect(),
             ..Request::new(&self.subscription, &table, depth)
@@ -221,6 +218,16 @@ impl Rig {
         checkpoint.problem.unwrap()
     }
 
+    /// A full pass that must wait, with no problem and no warning. Then the grace passes.
+    pub async fn stops_for_the_grace(&self) {
+        let checkpoint = self.pass(Depth::Full).await;
+        assert_eq!(
+            (checkpoint.state, checkpoint.problem, checkpoint.warnings),
+            (TableState::Behind, None, vec![])
+        );
+        self.wait(21);
+    }
+
     pub async fn resync(&self) -> Checkpoint {
         let resync = Some(Resync {
             requested: self.clock.now(),
@@ -236,6 +243,40 @@ impl Rig {
             .await
             .unwrap();
         self.event().await
+    }
+
+    async fn try_scrub(&self) -> Checkpoint {
+        let engine = self
+            .engine
+            .clone()
+            .with_scrubs(ScrubSchedule::Once(self.clock.now()));
+        let (table, budget) = (hudi_table(), Budget::unlimited("scrub"));
+        let request = Request::new(&self.subscription, &table, Depth::Full);
+        loop {
+            let report = engine.pass(&request, &budget).await;
+            if !matches!(report.outcome, Outcome::Unfinished(_)) {
+                return report.checkpoint;
+            }
+        }
+    }
+
+    /// A whole scrub that must end in sync. Returns how many objects it mended.
+    pub async fn scrub(&self) -> u64 {
+        in_sync(self.try_scrub().await).scrubs.last.unwrap().mended
+    }
+
+    /// A scrub that must hold the table and change nothing. Returns why.
+    pub async fn scrub_holds(&self) -> Problem {
+        let before = self.mirror();
+        let checkpoint = self.try_scrub().await;
+        assert_eq!(
+            checkpoint.state,
+            TableState::Held,
+            "{:?}",
+            checkpoint.problem
+        );
+        assert_eq!(self.mirror(), before);
+        checkpoint.problem.unwrap()
     }
 
     pub async fn edit_checkpoint(&self, edit: impl FnOnce(&mut Checkpoint)) {
@@ -265,6 +306,13 @@ impl Rig {
             .filter(|it| is_write(it))
             .collect();
         assert_eq!(writes, [""; 0]);
+    }
+}
+
+fn hudi_table() -> Table {
+    Table {
+        path: String::new(),
+        format: "hudi".to_owned(),
     }
 }
 

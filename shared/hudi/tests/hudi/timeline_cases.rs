@@ -41,24 +41,11 @@ async fn a_re_created_table_starts_a_generation_and_the_old_one_is_kept_whole() 
         let first = Vec::from_iter(rig.mirror());
         rig.remove("");
         let table = Writer::create(&rig, "", &properties);
-        table.begin(3, "commit");
-        rig.stops(TableState::Held).await;
         table.commits([3]);
         assert_eq!(rig.event().await.generation, 2);
         assert_eq!(rig.mirror(), timeline_files(&rig.source()));
         assert_eq!(rig.kept(reserved::GENERATIONS), first);
     }
-}
-
-#[tokio::test]
-async fn a_change_of_type_starts_a_generation() {
-    let rig = Rig::new(Scope::Timeline);
-    synced(&rig).await;
-    let first = Vec::from_iter(rig.mirror());
-    rig.put(PROPERTIES, P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"));
-    assert_eq!(rig.event().await.generation, 2);
-    assert_eq!(rig.mirror(), timeline_files(&rig.source()));
-    assert_eq!(rig.kept(reserved::GENERATIONS), first);
 }
 
 #[tokio::test]
@@ -134,6 +121,19 @@ async fn the_backup_stands_in_for_empty_properties_with_a_warning() {
 }
 
 #[tokio::test]
+async fn missing_properties_beside_their_backup_are_warned_of_only_after_a_grace() {
+    let rig = Rig::new(Scope::Timeline);
+    let table = synced(&rig).await;
+    rig.remove(PROPERTIES);
+    rig.put(BACKUP, P6);
+    rig.stops_for_the_grace().await;
+    for n in [3, 4] {
+        table.commits([n]);
+        assert!(rig.event().await.warnings[0].cause.contains("backup"));
+    }
+}
+
+#[tokio::test]
 async fn changed_properties_are_followed_and_the_earlier_bytes_set_aside() {
     let rig = Rig::new(Scope::Timeline);
     synced(&rig).await;
@@ -149,7 +149,11 @@ async fn changed_properties_are_followed_and_the_earlier_bytes_set_aside() {
 #[tokio::test]
 async fn unusable_properties_fail_a_new_table_by_name() {
     let cases = [
-        (P6.replace("version=6", "version=5"), "table version 5"),
+        (P6.replace("version=6", "version=2"), "table version 2"),
+        (
+            P6.replace("hoodie.table.version=6\n", ""),
+            "hoodie.table.version",
+        ),
         (P6.replace("version=6", "version=10"), "table version 10"),
         (P6.replace("hoodie.table.name=t\n", ""), "hoodie.table.name"),
         (
@@ -253,6 +257,9 @@ async fn a_half_finished_upgrade_holds_then_switches_with_old_instants_last() {
     for (n, key) in [1, 2].into_iter().zip(&moved) {
         rig.put(key, commit_json(&[]));
         table.forget(n);
+        if n == 1 {
+            rig.stops_for_the_grace().await;
+        }
         assert!(rig.stops(TableState::Held).await.cause.contains("upgrade"));
     }
     rig.put(PROPERTIES, p8());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use bytes::Bytes;
-use lakemirror_engine::verification::{self, Check, Fault, Finding, Verdict};
+use lakemirror_engine::verification::{self, Check, Fault, Finding, LeftBehind, Verdict};
 use lakemirror_engine::{Depth, Location, Reader, Scope, TableState, reserved};
 use lakemirror_hudi::Hudi;
 use lakemirror_test_support::{CorpusTable, Recording};
@@ -19,13 +19,13 @@ pub enum Look {
     MirrorAlone,
 }
 
-pub async fn verify_between(
+async fn account_between(
     rig: &Rig,
     source: &Location,
     mirror: &Location,
     look: Look,
-) -> Vec<Finding> {
-    let found = Mutex::new(Vec::new());
+) -> (Vec<Finding>, Vec<LeftBehind>) {
+    let (found, left) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
     let source = Reader::new(rig.memory().open(source));
     let check = Check {
         source: (look != Look::MirrorAlone).then_some(&source),
@@ -34,8 +34,30 @@ pub async fn verify_between(
         deep: look == Look::Deep,
         findings: &|finding| found.lock().unwrap().push(finding),
     };
-    verification::verify(&Hudi, check).await.unwrap();
-    found.into_inner().unwrap()
+    let left_behind = |it| left.lock().unwrap().push(it);
+    verification::account(&Hudi, check, &left_behind)
+        .await
+        .unwrap();
+    (found.into_inner().unwrap(), left.into_inner().unwrap())
+}
+
+pub async fn account(rig: &Rig, look: Look) -> (Vec<Finding>, Vec<LeftBehind>) {
+    account_between(
+        rig,
+        &rig.subscription.source,
+        &rig.subscription.mirror,
+        look,
+    )
+    .await
+}
+
+pub async fn verify_between(
+    rig: &Rig,
+    source: &Location,
+    mirror: &Location,
+    look: Look,
+) -> Vec<Finding> {
+    account_between(rig, source, mirror, look).await.0
 }
 
 pub async fn verify(rig: &Rig, look: Look) -> Vec<Finding> {
@@ -145,7 +167,8 @@ async fn a_mirror_that_is_far_behind_has_no_damage() {
 }
 
 #[tokio::test]
-async fn other_projects_tables_verify() {
+#[ignore = "needs LAKEMIRROR_CORPUS"]
+async fn every_corpus_table_verifies() {
     let mut wrong = Vec::new();
     for table in CorpusTable::all() {
         let rig = Rig::new(Scope::Table);

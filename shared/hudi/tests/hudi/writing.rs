@@ -1,9 +1,13 @@
 //! Small invented tables, for situations that no recording has.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use apache_avro::types::Value as Avro;
 use bytes::Bytes;
+use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use serde_json::{Value, json};
 
 use crate::reading::PROPERTIES;
@@ -226,6 +230,51 @@ impl<'r> Writer<'r> {
     pub fn forget(&self, n: u32) {
         self.rig
             .remove(self.key(n, "inflight").trim_end_matches(".inflight"));
+    }
+
+    /// Moves the completed instants in `range` into a first V2 history file.
+    pub fn archive(&self, range: RangeInclusive<u32>) {
+        let (folder, source) = (format!("{}.hoodie/timeline/", self.root), self.rig.source());
+        let mut columns: [Vec<ByteArray>; 4] = Default::default();
+        for n in range.clone() {
+            let prefix = format!("{folder}{}_", t(n));
+            for (key, bytes) in source.iter().filter(|(key, _)| key.starts_with(&prefix)) {
+                let (completion, action) = key[prefix.len()..].split_once('.').unwrap();
+                let row = [
+                    t(n).as_bytes(),
+                    completion.as_bytes(),
+                    action.as_bytes(),
+                    bytes,
+                ]
+                .map(Vec::from);
+                columns
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(column, value)| column.push(value.into()));
+            }
+        }
+        let schema = "message row { required binary instantTime; required binary completionTime; \
+                      required binary action; required binary metadata; }";
+        let schema = parse_message_type(schema).unwrap().into();
+        let mut file = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
+        let mut group = file.next_row_group().unwrap();
+        for values in &columns {
+            let mut column = group.next_column().unwrap().unwrap();
+            column
+                .typed::<ByteArrayType>()
+                .write_batch(values, None, None)
+                .unwrap();
+            column.close().unwrap();
+        }
+        group.close().unwrap();
+        let bytes = file.into_inner().unwrap();
+        let name = format!("{}_{}_0.parquet", t(*range.start()), t(*range.end()));
+        let manifest = json!({"files": [{"fileName": name, "fileLen": bytes.len()}]});
+        self.rig.put(&format!("{folder}history/{name}"), bytes);
+        self.rig
+            .put(&format!("{folder}history/manifest_1"), manifest.to_string());
+        self.rig.put(&format!("{folder}history/_version_"), "1");
+        range.for_each(|n| self.forget(n));
     }
 
     /// Makes `ranges` the live history. Its parquets hold only their magic.

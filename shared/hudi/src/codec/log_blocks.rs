@@ -1,0 +1,90 @@
+//! Hudi's log blocks. A V1 archive file is such blocks of Avro records, one record for each state
+//! of an instant.
+
+use std::io::{self, BufRead, Read};
+
+use lakemirror_avro::Malformed;
+use lakemirror_avro::Schema;
+use lakemirror_avro::Visit;
+
+const MAGIC: &[u8; 6] = b"#HUDI#";
+const AVRO_DATA_BLOCK: u32 = 3;
+const INSTANT_HEADER: u32 = 0;
+const SCHEMA_HEADER: u32 = 2;
+
+/// Walks every record. Each ends with [`lakemirror_avro::Leaf::End`] at the empty path.
+pub fn walk(input: impl BufRead, visit: &mut Visit<'_>) -> Result<(), Malformed> {
+    each_block(input, |kind, mut block| match kind {
+        AVRO_DATA_BLOCK => walk_block(&mut block, visit),
+        _ => Ok(()),
+    })
+}
+
+/// The instants that wrote the blocks of any Hudi log file.
+pub fn block_instants(input: impl BufRead) -> Result<Vec<String>, Malformed> {
+    let mut times = Vec::new();
+    each_block(input, |_, mut block| {
+        let time = header(&mut block, INSTANT_HEADER)?;
+        let time = time.ok_or_else(|| Malformed::new("a block has no instant"))?;
+        times.push(String::from_utf8_lossy(&time).into_owned());
+        Ok(())
+    })?;
+    Ok(times)
+}
+
+/// `visit` gets each block's kind, and reads as much of the rest as it needs.
+fn each_block(
+    mut input: impl BufRead,
+    mut visit: impl FnMut(u32, &mut dyn BufRead) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    while !input.fill_buf()?.is_empty() {
+        if &array(&mut input)? != MAGIC {
+            return Err(Malformed::new("it is not a Hudi log file"));
+        }
+        let length = u64::from_be_bytes(array(&mut input)?);
+        let mut block = (&mut input).take(length);
+        let (_format_version, kind) = (int(&mut block)?, int(&mut block)?);
+        visit(kind, &mut block)?;
+        io::copy(&mut block, &mut io::sink())?;
+        if block.limit() > 0 {
+            return Err(Malformed::new("it is cut short"));
+        }
+    }
+    Ok(())
+}
+
+/// Reads a block's headers, and returns one of them.
+fn header(block: &mut impl BufRead, wanted: u32) -> Result<Option<Vec<u8>>, Malformed> {
+    let mut found = None;
+    for _ in 0..int(block)? {
+        let (key, length) = (int(block)?, int(block)?);
+        let mut value = Vec::new();
+        block.take(length.into()).read_to_end(&mut value)?;
+        if key == wanted {
+            found = Some(value);
+        }
+    }
+    Ok(found)
+}
+
+fn walk_block(block: &mut impl BufRead, visit: &mut Visit<'_>) -> Result<(), Malformed> {
+    let schema = header(block, SCHEMA_HEADER)?;
+    let schema =
+        Schema::remembered(&schema.ok_or_else(|| Malformed::new("a block has no schema"))?)?;
+    let (_content_length, _content_version) = (array::<8>(block)?, int(block)?);
+    for _ in 0..int(block)? {
+        let length = int(block)?;
+        schema.walk(&mut block.take(length.into()), 1, visit)?;
+    }
+    Ok(())
+}
+
+fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn int(input: &mut impl Read) -> io::Result<u32> {
+    array(input).map(u32::from_be_bytes)
+}

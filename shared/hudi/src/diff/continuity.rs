@@ -1,0 +1,65 @@
+//! Whether a mirror has seen every commit that its source has archived.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::Result;
+
+use super::observation::Observation;
+use super::timeline::TimelineDiff;
+use crate::table::archive_search::ArchiveSearch;
+use crate::table::timeline::{Instant, InstantId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Continuity {
+    Whole,
+    /// An instant may have come and gone unseen, so only a listing can tell what it did to files.
+    Gap,
+}
+
+impl Continuity {
+    pub async fn of(observed: &Observation, diff: &TimelineDiff) -> Result<Self> {
+        let has_gap = may_hide_a_gap(observed, diff) || archived_unseen(observed, diff).await?;
+        Ok(if has_gap { Self::Gap } else { Self::Whole })
+    }
+}
+
+/// Hudi 0.x deletes archived commits before their archive appears, so V1 history cannot prove
+/// that none was missed. Only a mirror that shows the oldest commit, with nothing pending before
+/// it, has missed none.
+fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
+    let (source, mirror) = (observed.source.timeline(), observed.mirror.timeline());
+    // A deltacommit that waits for its commit is neither shown nor about to be.
+    let completions = diff.completions();
+    let is_due =
+        |id: &InstantId| mirror.has_completed(id) || completions.iter().any(|it| it.id() == *id);
+    let mut commits = source
+        .completed()
+        .filter(|it| it.id.action.is_write() && is_due(&it.id));
+    let Some(oldest) = commits.next().filter(|_| observed.source.layout().is_v1()) else {
+        return false;
+    };
+    let mut earlier = mirror.iter().take_while(|it| it.id < oldest.id);
+    !mirror.has_completed(&oldest.id)
+        || earlier
+            .any(|it| it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none())
+}
+
+/// The source's new history holds an instant that the mirror never showed.
+async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<bool> {
+    let (source, mirror, history) = (&observed.source, &observed.mirror, &diff.history);
+    let mut added = ArchiveSearch::new(&source.reader);
+    added.read(&history.new_keys(observed)).await?;
+    let is_active = |time: &str| {
+        let timelines = [mirror.timeline(), source.timeline()];
+        (timelines.iter()).any(|timeline| timeline.at(time).any(Instant::is_completed))
+    };
+    let archived = added.contents.archived.keys().map(String::as_str);
+    let unseen: BTreeSet<&str> = archived.filter(|time| !is_active(time)).collect();
+    // A merged file repeats what the mirror's own history holds.
+    let mut earlier = ArchiveSearch::new(&mirror.reader);
+    let replaced = history.lsm.replaced.iter().map(|file| file.key.clone());
+    earlier.in_any(&Vec::from_iter(replaced), &unseen).await?;
+    (earlier.in_archives(&history.archives.mirror_keys, &unseen)).await?;
+    let is_repeated = |time: &&str| earlier.contents.archived.contains_key(*time);
+    Ok(!added.damaged.is_empty() || !unseen.iter().all(is_repeated))
+}

@@ -1,0 +1,124 @@
+//! Whether the source is still the table that was mirrored.
+//!
+//! A table has no identity: Spark's overwrite and `TRUNCATE` delete the whole path and write the
+//! same properties again (`HoodieSparkSqlWriter`, `TruncateHoodieTableCommand`).
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::store::ListRequest;
+use lakemirror_engine::{Object, Problem, ProblemKind, Result};
+
+use super::history::HistoryDiff;
+use super::observation::Observation;
+use crate::table::archive::Contents;
+use crate::table::data_file::DataFile;
+use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
+use crate::table::timeline::is_initial;
+
+/// For a source that lacks something which the mirror has, with no cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lineage {
+    /// It has, archived or took back one of the mirror's instants.
+    Same,
+    Recreated,
+    /// Too little of it is left to tell, as during an `rm -r`.
+    Unknown,
+}
+
+impl Lineage {
+    pub(super) async fn of(observed: &Observation, shares_an_instant: bool) -> Result<Self> {
+        if shares_an_instant || keeps_its_properties(observed) {
+            return Ok(Self::Same);
+        }
+        let has_completed = observed.source.timeline().completed().next().is_some();
+        Ok(match has_completed || was_emptied(observed).await? {
+            true => Self::Recreated,
+            false => Self::Unknown,
+        })
+    }
+}
+
+pub(super) fn recreated(observed: &Observation) -> Problem {
+    Problem::new(
+        ProblemKind::Recreated,
+        observed.source.reader.location(),
+        "the source was re-created: it has no instant in common with the mirror",
+        "Run `lakemirror resync` to replace the replica, or `lakemirror promote` to keep it",
+    )
+}
+
+/// The source has the very file that the mirror copied. Re-creating a table writes another.
+pub(super) fn keeps_its_properties(observed: &Observation) -> bool {
+    let original = &observed.source.file.fetched;
+    let etag = observed.cursor.properties_etag.as_ref();
+    etag.is_none_or(|etag| *etag == original.object.etag)
+        && observed.mirror.file.as_ref().is_some_and(|copy| {
+            copy.bytes == original.bytes && original.object.modified < copy.object.modified
+        })
+}
+
+/// The mirror shows no completed instant, so nothing tells whether its properties are those of an
+/// earlier table at this path.
+pub(crate) fn may_be_another_empty_table(observed: &Observation) -> bool {
+    let (source, mirror) = (&observed.source, &observed.mirror);
+    let own = mirror.file.as_ref();
+    mirror.timeline().completed().next().is_none()
+        && own.is_some_and(|own| own.bytes != source.file.fetched.bytes)
+}
+
+/// The source has new properties, and nothing from the time of the mirror's instants. An `rm -r`
+/// writes no properties, and one that only follows a change of them leaves old files until its end.
+async fn was_emptied(observed: &Observation) -> Result<bool> {
+    let (source, mirror) = (&observed.source, &observed.mirror);
+    let original = &source.file.fetched.object;
+    let has_new_properties = mirror.file.as_ref().is_some_and(|copy| {
+        let etag = observed.cursor.properties_etag.as_ref();
+        original.modified > copy.object.modified || etag.is_some_and(|it| *it != original.etag)
+    });
+    let newest = mirror.timeline().iter().next_back().map(|it| &it.id.time);
+    let is_old = |time: &str| !is_initial(time) && newest.is_some_and(|it| time <= it.as_str());
+    if source.is_metadata_table()
+        || source.file.is_backup()
+        || !has_new_properties
+        || source.timeline().iter().any(|it| is_old(&it.id.time))
+    {
+        return Ok(false);
+    }
+    let is_old_file = |object: &Object| {
+        is_history_file(object) || DataFile::parse(&object.key).is_some_and(|it| is_old(it.time))
+    };
+    let page = source.reader.full_page(&ListRequest::recursive("")).await?;
+    Ok(!page.objects.iter().any(is_old_file))
+}
+
+fn is_history_file(object: &Object) -> bool {
+    let name = file_name(&object.key);
+    archive_number(name).is_some() || HistoryFileName::parse(name).is_some()
+}
+
+/// A first copy that broke off before any completed instant has only history to show its lineage.
+/// Returns a history file of the mirror whose instants the source never had.
+pub(super) async fn foreign_history(
+    observed: &Observation,
+    history: &mut HistoryDiff,
+) -> Result<Option<Object>> {
+    let (source, mirror) = (&observed.source, &observed.mirror);
+    if mirror.timeline().completed().next().is_some() {
+        return Ok(None);
+    }
+    let mut copies = mirror.reader.objects(META).await?.into_iter();
+    let Some(copy) = copies.find(|it| is_history_file(it) && !it.key.starts_with(METADATA_TABLE))
+    else {
+        return Ok(None);
+    };
+    let original = source.reader.head(&copy.key).await?;
+    if original.is_some_and(|original| !original.may_differ_from(&copy)) {
+        return Ok(None);
+    }
+    let Ok(contents) = Contents::read(&mirror.reader, &copy.key).await? else {
+        return Ok(None);
+    };
+    let times = contents.archived.keys().map(String::as_str);
+    let first: BTreeSet<&str> = times.filter(|time| !is_initial(time)).take(1).collect();
+    Ok((!history.mentions_all(observed, &first).await?).then_some(copy))
+}

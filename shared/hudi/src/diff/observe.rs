@@ -1,0 +1,246 @@
+//! A view of a source and its mirror that is safe to plan from, though the source is moving.
+
+use lakemirror_engine::{Depth, Fetched, Problem, Reader, Result};
+
+use super::cursor::TimelineCursor;
+use super::observation::{MirrorState, Observation};
+use crate::table::layout::{Layout, PROPERTIES};
+use crate::table::listing::{Listed, read_version_file};
+use crate::table::properties::{PROPERTIES_LIMIT, Properties, PropertiesFile};
+use crate::table::state::{TableRole, TableState};
+use crate::table::timeline::{InstantFile, Timeline};
+
+const ATTEMPTS: usize = 8;
+
+impl MirrorState {
+    pub async fn read(reader: &Reader, layout: &Layout, depth: Depth) -> Result<Self> {
+        let counterpart = layout.counterpart();
+        // A switch of layout that broke off leaves instants that no properties point to.
+        let read_strays = async {
+            match depth >= Depth::Full {
+                true => Listed::read(reader, &counterpart).await.map(Some),
+                false => Ok(None),
+            }
+        };
+        let (file, mut listed, version_file, strays) = futures::try_join!(
+            reader.read(PROPERTIES, PROPERTIES_LIMIT),
+            Listed::read(reader, layout),
+            read_version_file(reader, layout),
+            read_strays
+        )?;
+        let properties = file
+            .as_ref()
+            .and_then(|file| Properties::parse(&file.bytes).ok());
+        let left = match &properties {
+            Some(own) if own.layout.instants_folder() != layout.instants_folder() => {
+                Some(Listed::read(reader, &own.layout).await?)
+            }
+            None if strays.is_none() => Some(Listed::read(reader, &counterpart).await?),
+            _ => strays,
+        };
+        for file in left.iter().flat_map(|left| left.timeline.files()) {
+            listed.timeline.add(file.clone());
+        }
+        Ok(Self {
+            reader: reader.clone(),
+            file,
+            properties,
+            listed,
+            version_file,
+        })
+    }
+}
+
+impl Observation {
+    pub async fn observe(
+        (source, mirror): (&Reader, &Reader),
+        role: TableRole,
+        cursor: TimelineCursor,
+        depth: Depth,
+    ) -> Result<Self> {
+        let observed = Self::observe_beside((source, mirror), role, cursor, depth, |_, _| async {});
+        Ok(observed.await?.0)
+    }
+
+    /// `meanwhile` starts once the source's timeline is listed, and runs while the listing is
+    /// confirmed. It starts again with each new listing.
+    pub async fn observe_beside<F: Future>(
+        (source, mirror): (&Reader, &Reader),
+        role: TableRole,
+        cursor: TimelineCursor,
+        depth: Depth,
+        meanwhile: impl Fn(&Timeline, &MirrorState) -> F,
+    ) -> Result<(Self, F::Output)> {
+        let mut before = (cursor.properties_etag.clone(), cursor.manifest_version);
+        let mut layout = match &cursor.layout {
+            Some(layout) => layout.clone(),
+            None => {
+                let file = whole_properties(source, mirror).await?;
+                before.0 = Some(file.fetched.object.etag);
+                file.properties.layout
+            }
+        };
+        let mut mirror_view = None;
+        for _ in 0..ATTEMPTS {
+            let read_mirror = async {
+                match mirror_view.take() {
+                    Some(view) => Ok(view),
+                    None => MirrorState::read(mirror, &layout, depth).await,
+                }
+            };
+            let (listed, view) = futures::try_join!(Listed::read(source, &layout), read_mirror)?;
+            let (listed, too_new) =
+                relist_if_paged(source, &layout, listed, view.timeline()).await?;
+            let (confirmed, beside) = futures::join!(
+                confirmation(source, mirror, &layout),
+                meanwhile(&listed.timeline, &view)
+            );
+            let (file, version_file) = confirmed?;
+            let table = TableState::new(source, role, file, listed, version_file);
+            let after = (
+                Some(table.file.fetched.object.etag.clone()),
+                table.history_version(),
+            );
+            if *table.layout() != layout {
+                layout = table.layout().clone();
+            } else if after == before {
+                let mut observed = Self {
+                    moved_file: None,
+                    source: table,
+                    too_new,
+                    mirror: view,
+                    depth,
+                    cursor,
+                };
+                observed.moved_file = observed.find_moved_file().await?;
+                return Ok((observed, beside));
+            } else {
+                mirror_view = Some(view);
+            }
+            before = after;
+        }
+        Err(Problem::unavailable(
+            source.location(),
+            "its properties or history changed during every listing",
+        ))
+    }
+
+    /// Hudi moves instants to the other layout before it changes the properties
+    /// (`SevenToEightUpgradeHandler`). Meanwhile the old folder looks like a timeline with holes.
+    async fn find_moved_file(&self) -> Result<Option<String>> {
+        let source = &self.source;
+        let may_be_moving = match source.layout() {
+            Layout::V1 { .. } => source.listed.has_v2_folder,
+            Layout::V2 { .. } => {
+                let mut mirrored = self.mirror.timeline().files();
+                let lost = |file: &InstantFile| {
+                    source.timeline().at(&file.name.requested).next().is_none()
+                };
+                !self.mirror.is_table()
+                    || self.mirror.timeline().last_commit().is_none()
+                    || mirrored.any(lost)
+            }
+        };
+        if !may_be_moving || self.depth.is_resync() {
+            return Ok(None);
+        }
+        let other = Listed::read(&source.reader, &source.layout().counterpart())
+            .await?
+            .timeline;
+        let last_write = source
+            .timeline()
+            .files()
+            .map(|file| file.object.modified)
+            .max();
+        let moved = other.iter().find(|instant| {
+            let is_gone = source
+                .timeline()
+                .get(&instant.id)
+                .is_none_or(|own| instant.is_completed() && !own.is_completed());
+            let was_mirrored = self.mirror.timeline().get(&instant.id).is_some();
+            // Instants in the other layout's folder that are older than the last write are
+            // leftovers, not an upgrade.
+            is_gone
+                && (was_mirrored
+                    || instant
+                        .files
+                        .iter()
+                        .any(|file| Some(file.object.modified) >= last_write))
+        });
+        let file = moved.and_then(|instant| instant.files.last());
+        Ok(file.map(|file| file.object.key.clone()))
+    }
+}
+
+/// Pages of a listing are no snapshot: an early one can show A pending, and a later one a B that
+/// completed after A. So list again, and trust only completions that the first listing reached.
+async fn relist_if_paged(
+    source: &Reader,
+    layout: &Layout,
+    first: Listed,
+    mirror: &Timeline,
+) -> Result<(Listed, Timeline)> {
+    let mut too_new = Timeline::default();
+    let mut completed = first.timeline.completed();
+    let nothing_new = completed.all(|instant| mirror.has_completed(&instant.id));
+    drop(completed);
+    if first.snapshot
+        || (nothing_new
+            && mirror
+                .completed()
+                .all(|it| first.timeline.has_completed(&it.id)))
+    {
+        return Ok((first, too_new));
+    }
+    let files = first.timeline.files().filter(|file| file.is_completed());
+    let reached = files.map(completion).max();
+    let mut second = Listed::read(source, layout).await?;
+    second.timeline.retain_files(|file| {
+        let is_trusted = !file.is_completed() || Some(completion(file)) <= reached;
+        if !is_trusted {
+            too_new.add(file.clone());
+        }
+        is_trusted
+    });
+    Ok((second, too_new))
+}
+
+fn completion(file: &InstantFile) -> (Option<&str>, Option<lakemirror_engine::Time>) {
+    let (named, modified, _) = file.completion_order();
+    (named, modified)
+}
+
+/// Read after the listing, so that history covers whatever the listing no longer has.
+pub(crate) async fn confirmation(
+    source: &Reader,
+    mirror: &Reader,
+    layout: &Layout,
+) -> Result<(PropertiesFile, Option<Fetched>)> {
+    futures::try_join!(
+        whole_properties(source, mirror),
+        read_version_file(source, layout)
+    )
+}
+
+async fn whole_properties(source: &Reader, mirror: &Reader) -> Result<PropertiesFile> {
+    let cause = match PropertiesFile::read(source).await? {
+        Ok(file) => return Ok(file),
+        Err(cause) => cause,
+    };
+    Err(match mirror.head(PROPERTIES).await? {
+        Some(_) => lost_properties(source, &cause),
+        None => Problem::invalid(
+            source.url(PROPERTIES),
+            format!("{cause}, and there is no whole backup"),
+            "Put the file back, or exclude this folder if it is no table",
+        ),
+    })
+}
+
+pub(crate) fn lost_properties(source: &Reader, cause: &str) -> Problem {
+    Problem::held(
+        source.url(PROPERTIES),
+        format!("source missing or damaged: {cause}, and there is no whole backup"),
+        "The mirror keeps its last good copy: put that back in the source, or run `lakemirror pause` if the table was dropped",
+    )
+}

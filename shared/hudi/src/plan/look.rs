@@ -1,0 +1,127 @@
+//! From a look at both sides to the plan of either scope.
+
+use std::time::Duration;
+
+use lakemirror_engine::{Context, Next, Plan, Result, Scope, Time};
+
+use super::ahead::Ahead;
+use super::{pending_only, replica, timeline};
+use crate::diff::{Observation, TimelineCursor, TimelineDiff};
+use crate::table::layout::PROPERTIES;
+use crate::table::listing::Digest;
+use crate::table::state::{TableRole, is_being_created};
+
+/// How long a source may look damaged in the way that one of Hudi's own operations does.
+const GRACE: Duration = Duration::from_secs(20);
+const AWAITING_TIMELINE: &str = "awaitingArchiveSince";
+/// `HoodieTableConfig.modify` deletes the file before it writes it again.
+const AWAITING_PROPERTIES: &str = "awaitingPropertiesSince";
+/// A hold must be seen twice on the same source, as a moving one can look damaged.
+const LOOKS: usize = 4;
+
+pub(crate) async fn plan(context: Context<'_>) -> Result<Plan> {
+    let mut last_look = None;
+    for _ in 1..LOOKS {
+        let mut look = None;
+        match plan_once(&context, &mut look).await {
+            Err(problem) if problem.holds() && last_look.as_ref() != Some(&look) => {
+                last_look = Some(look)
+            }
+            planned => return planned,
+        }
+    }
+    plan_once(&context, &mut None).await
+}
+
+/// `look` says which source the plan, or its error, was made from.
+async fn plan_once(context: &Context<'_>, look: &mut Option<Digest>) -> Result<Plan> {
+    let ahead = &Ahead::new(context);
+    let sides = (&ahead.source.reader, &ahead.mirror.reader);
+    let context = &Context {
+        source: sides.0,
+        mirror: sides.1,
+        ..*context
+    };
+    let (cursor, depth) = (TimelineCursor::load(context.cursor), context.depth);
+    if cursor.layout.is_none() && is_no_table_yet(ahead).await? {
+        return Ok(Plan::no_table_yet(context));
+    }
+    let observed = match context.scope {
+        Scope::Timeline => match pending_only::plan(context, &cursor, ahead).await? {
+            Some(plan) => return Ok(plan),
+            None => Observation::observe(sides, TableRole::Data, cursor, depth).await?,
+        },
+        Scope::Table => {
+            let meanwhile = |listed: &_, own: &_| replica::read_ahead(context, ahead, listed, own);
+            let observed =
+                Observation::observe_beside(sides, TableRole::Data, cursor, depth, meanwhile);
+            observed.await?.0
+        }
+    };
+    *look = Some(observed.source.listed.digest);
+    let (timeline_grace, properties_grace) = (
+        Grace::load(context, AWAITING_TIMELINE),
+        Grace::load(context, AWAITING_PROPERTIES),
+    );
+    let lacks_properties =
+        observed.source.file.is_backup() && context.source.head(PROPERTIES).await?.is_none();
+    let (mut awaits_timeline, may_wait) = (false, timeline_grace.lasts());
+    let mut plan = if lacks_properties && properties_grace.lasts() && !depth.is_resync() {
+        recheck(context, "waiting for Hudi to write hoodie.properties again")
+    } else {
+        let diff = TimelineDiff::find(&observed, context.hints, may_wait).await?;
+        let planned = match (diff, context.scope) {
+            (None, _) => None,
+            (Some(diff), Scope::Timeline) => Some(timeline::plan(context, &observed, &diff)),
+            (Some(diff), Scope::Table) => {
+                Box::pin(replica::plan(context, ahead, observed, diff, may_wait)).await?
+            }
+        };
+        awaits_timeline = planned.is_none();
+        let reason = "waiting for Hudi to close an archive file or to finish an upgrade";
+        planned.unwrap_or_else(|| recheck(context, reason))
+    };
+    timeline_grace.store(&mut plan, awaits_timeline);
+    properties_grace.store(&mut plan, lacks_properties);
+    Ok(plan)
+}
+
+fn recheck(context: &Context<'_>, reason: &str) -> Plan {
+    replica::idle(context, Next::Recheck(reason.to_owned(), GRACE / 4))
+}
+
+/// The time that a source gets to finish something, from when a pass first saw it unfinished.
+struct Grace {
+    field: &'static str,
+    since: Time,
+    now: Time,
+}
+
+impl Grace {
+    fn load(context: &Context<'_>, field: &'static str) -> Self {
+        let (since, now) = (context.cursor.get(field), context.now);
+        Self {
+            field,
+            since: since.unwrap_or(now),
+            now,
+        }
+    }
+
+    fn lasts(&self) -> bool {
+        self.now < self.since + GRACE
+    }
+
+    fn store(&self, plan: &mut Plan, is_unfinished: bool) {
+        plan.cursor
+            .set(self.field, is_unfinished.then_some(self.since));
+    }
+}
+
+/// A source whose mirror is a table has lost its properties, and is not being created.
+async fn is_no_table_yet(ahead: &Ahead) -> Result<bool> {
+    let is_new = is_being_created(&ahead.source.early).await?;
+    if is_new {
+        ahead.source.forget();
+    }
+    Ok(is_new && ahead.mirror.reader.head(PROPERTIES).await?.is_none())
+}

@@ -1,0 +1,351 @@
+//! Moving a replica forward one instant at a time: files, then the metadata table, then the commit.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use lakemirror_engine::{Context, Depth, Next, Plan, Reader, Result, Stage, Write};
+
+use super::cursor::{forget_metadata_table, idle, marked_indexes, set_marked_indexes};
+use super::rebuild_reason::{RebuildReason, Stop};
+use super::table_diff::TableDiff;
+use super::{cleaning, indexes, instant_files, replaced};
+use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions_differ};
+use crate::plan::order;
+use crate::step::{Step, Steps, WITH_INFLIGHT_FILES};
+use crate::table::auxiliary::instant_of;
+use crate::table::layout::PROPERTIES;
+use crate::table::metadata_table::{Indexes, with_property};
+use crate::table::properties::TABLE_TYPE;
+use crate::table::state::TableRole;
+use crate::table::timeline::{Action, InstantFile};
+
+pub(super) enum Advanced {
+    By(Box<Plan>),
+    /// This table cannot go on by instants.
+    Stuck(TableRole, RebuildReason),
+}
+
+/// One timeline's files that are still to be planned.
+struct Queue<'p> {
+    table: &'p TableDiff,
+    completions: VecDeque<&'p InstantFile>,
+    pending: Vec<&'p InstantFile>,
+}
+
+impl<'p> Queue<'p> {
+    fn new(table: &'p TableDiff) -> Self {
+        let additions = table.diff.additions.iter();
+        Self {
+            table,
+            completions: table.diff.completions().into(),
+            pending: additions.filter(|file| !file.is_completed()).collect(),
+        }
+    }
+
+    fn copy_pending(&mut self, is_due: impl Fn(&InstantFile) -> bool) -> Vec<Stage> {
+        let (mut stages, due) = (Vec::new(), self.pending.extract_if(.., |file| is_due(file)));
+        order::copy_pending(&mut stages, due, Write::copy);
+        self.table.nest(stages)
+    }
+}
+
+pub(super) struct Advance<'a> {
+    context: &'a Context<'a>,
+    data: &'a TableDiff,
+    plan: Plan,
+    writes: usize,
+    /// Compared once, when something first calls for it.
+    auxiliary: Option<AuxiliaryDiff>,
+    /// The times of the data table's completions that the plan has not reached.
+    unreached: BTreeSet<&'a str>,
+}
+
+impl<'a> Advance<'a> {
+    pub async fn plan(
+        context: &'a Context<'a>,
+        data: &'a TableDiff,
+        metadata: Option<&'a TableDiff>,
+    ) -> Result<Advanced> {
+        let completions = data.diff.completions().into_iter();
+        let mut advance = Self {
+            context,
+            data,
+            plan: idle(context, Next::More),
+            writes: 0,
+            auxiliary: None,
+            unreached: completions.map(|it| it.name.requested.as_str()).collect(),
+        };
+        match advance.build(metadata).await {
+            Ok(()) | Err(Stop::Full) => Ok(Advanced::By(Box::new(advance.plan))),
+            Err(Stop::Stuck(role, reason)) => Ok(Advanced::Stuck(role, reason)),
+            Err(Stop::Failed(problem)) => Err(problem),
+        }
+    }
+
+    async fn build(&mut self, metadata: Option<&'a TableDiff>) -> Result<(), Stop> {
+        let (data, observed) = (self.data, &self.data.observed);
+        let tables: Vec<&TableDiff> = [Some(data), metadata].into_iter().flatten().collect();
+        let mirrored = observed.mirror.file.as_ref();
+        let properties = indexes::wanted_properties(data, metadata.is_some())?;
+        let is_thorough = self.context.depth >= Depth::Full
+            || mirrored.is_some_and(|file| file.bytes != properties);
+        if let Some(current) = mirrored.filter(|_| observed.becomes_merge_on_read()) {
+            let table_type = &data.source().properties().table_type;
+            let bytes = with_property(
+                &observed.mirror.reader,
+                &current.bytes,
+                TABLE_TYPE,
+                table_type,
+            )?;
+            indexes::put_properties(&mut self.plan.stages, mirrored, bytes);
+            return Err(Stop::Full);
+        }
+        if let Some(metadata) = metadata {
+            self.refresh_indexes(metadata, is_thorough).await?;
+        }
+        let undoes_a_write = (data.diff.removals.undone.iter()).any(|it| it.name.action.is_write());
+        let compares_auxiliary = is_thorough
+            || undoes_a_write
+            || index_definitions_differ(data.source(), &observed.mirror.reader).await?;
+        self.copy_auxiliary(compares_auxiliary).await?;
+        for table in &tables {
+            let mut stages = Vec::new();
+            order::set_aside(&mut stages, &table.diff);
+            order::remove_undone_completions(&mut stages, &table.diff);
+            self.push(table.nest(stages));
+        }
+        let (mut commits, mut deltas) = (Queue::new(data), metadata.map(Queue::new));
+        for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
+            let table = queue.table;
+            for clean in cleaning::unfinished(table, self.context.cursor) {
+                self.clean(table, &table.observed.mirror.reader, clean, Vec::new())
+                    .await?;
+                self.push(queue.copy_pending(|it| it.id() == clean.id()));
+            }
+        }
+        self.publish_all(&mut commits, &mut deltas).await?;
+        self.remove_auxiliary();
+        // The metadata table's pending files go first: Hudi 1.x trusts a deltacommit that is not
+        // pending in the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
+        for table in tables.iter().rev() {
+            let mut stages = Vec::new();
+            order::remove_undone_pending(&mut stages, &table.diff);
+            self.push(table.nest(stages));
+        }
+        for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
+            self.push(queue.copy_pending(|_| true));
+        }
+        if let Some(metadata) = metadata {
+            let (mut stages, current) = (Vec::new(), metadata.observed.mirror.file.as_ref());
+            let bytes = metadata.source().file.fetched.bytes.clone();
+            indexes::put_properties(&mut stages, current, bytes);
+            self.push(metadata.nest(stages));
+        }
+        indexes::put_properties(&mut self.plan.stages, mirrored, properties);
+        Ok(self.finish(&tables).await?)
+    }
+
+    async fn refresh_indexes(
+        &mut self,
+        metadata: &TableDiff,
+        is_thorough: bool,
+    ) -> Result<(), Stop> {
+        let (source, kept) = (self.data.source(), indexes::kept(self.data));
+        let marked = &marked_indexes(&self.plan.cursor) & &kept.available;
+        set_marked_indexes(&mut self.plan.cursor, marked);
+        // An index leaves the properties before its files go
+        // (`HoodieTableMetadataUtil.deleteMetadataTablePartition`).
+        if indexes::narrow(&mut self.plan.stages, self.data, &kept)? {
+            return Err(Stop::Full);
+        }
+        if is_thorough {
+            self.push(indexes::remove_dropped(self.data, metadata).await?);
+        }
+        self.push(indexes::fill_new(self.data, metadata).await?);
+        // So unchanged properties vouch for the listing of a new index.
+        if kept.available != Indexes::of(source.properties()).available && !source.file.is_backup()
+        {
+            let now = source.reader.head(PROPERTIES).await?;
+            if now.is_none_or(|now| now.etag != source.file.fetched.object.etag) {
+                return Err(Stop::Full);
+            }
+        }
+        Ok(())
+    }
+
+    /// Merges the two timelines without comparing their clocks: a deltacommit goes just before the
+    /// commit with its time, and the metadata table's own instants go once all before them have.
+    async fn publish_all(
+        &mut self,
+        commits: &mut Queue<'a>,
+        deltas: &mut Option<Queue<'a>>,
+    ) -> Result<(), Stop> {
+        loop {
+            while let Some(deltas) = deltas.as_mut()
+                && let Some(&own) = deltas.completions.front()
+                && !(commits.completions.iter()).any(|commit| is_delta_of(own, commit))
+            {
+                deltas.completions.pop_front();
+                self.publish(deltas, own, None).await?;
+            }
+            let Some(commit) = commits.completions.pop_front() else {
+                return Ok(());
+            };
+            self.publish(commits, commit, deltas.as_mut()).await?;
+            if self.writes >= self.context.settings.files_per_plan.get() {
+                return Err(Stop::Full);
+            }
+        }
+    }
+
+    async fn publish(
+        &mut self,
+        queue: &mut Queue<'a>,
+        file: &'a InstantFile,
+        deltas: Option<&mut Queue<'a>>,
+    ) -> Result<(), Stop> {
+        let (table, time) = (queue.table, &file.name.requested);
+        // Logs may be named after a compaction that was planned before this instant completed.
+        let horizon = file.name.completion.as_ref().unwrap_or(time).max(time);
+        self.push(queue.copy_pending(|it| !it.is_runnable_plan() && it.name.requested <= *horizon));
+        let files = instant_files::plan(
+            self.context,
+            (self.data, table),
+            file,
+            &mut self.plan.cursor,
+        )
+        .await?;
+        if !table.is_metadata_table() {
+            self.unreached.remove(time.as_str());
+            self.copy_auxiliary(files.may_have_auxiliary_files).await?;
+        }
+        self.push_beside_inflight_files(files.stages);
+        if files.progress.is_some() {
+            self.plan.progress = files.progress;
+            return Err(Stop::Full);
+        }
+        if let Some(deltas) = deltas
+            && let Some(index) = (deltas.completions.iter()).position(|it| is_delta_of(it, file))
+            && let Some(delta) = deltas.completions.remove(index)
+        {
+            Box::pin(self.publish(deltas, delta, None)).await?;
+        }
+        let mut stages = Vec::new();
+        stages.add(
+            Step::RemoveUndoneFiles,
+            files.deletes.into_iter().map(Write::delete),
+        );
+        stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
+        let dropped = replaced::removed_by_the_source(table, &files.dropped).await?;
+        stages.add(Step::RemoveSuperseded, dropped);
+        match file.name.action {
+            Action::Clean => {
+                self.clean(table, &table.source().reader, file, stages)
+                    .await?
+            }
+            _ => self.push(table.nest(stages)),
+        }
+        // Only now, so that the replica never holds a plan that a writer could run.
+        self.push(queue.copy_pending(|it| it.id() == file.id()));
+        if file.name.action.is_write() && !table.is_metadata_table() {
+            self.plan.last_instant = Some(time.clone());
+        }
+        Ok(())
+    }
+
+    /// `first` publishes the clean. Its deletes follow, so no reader meets a gap unwarned.
+    async fn clean(
+        &mut self,
+        table: &TableDiff,
+        holder: &Reader,
+        clean: &InstantFile,
+        mut first: Vec<Stage>,
+    ) -> Result<(), Stop> {
+        let batches = cleaning::next_batches(self.context, table, holder, clean).await?;
+        let mut batches = batches.ok_or(Stop::Stuck(table.role(), RebuildReason::Unreadable))?;
+        cleaning::note(&mut self.plan.cursor, &batches, table);
+        first.append(&mut batches.stages);
+        self.push(table.nest(first));
+        if !batches.finishes {
+            self.plan.progress = Some(batches.progress);
+            return Err(Stop::Full);
+        }
+        Ok(())
+    }
+
+    /// Copies the auxiliary files whose instant the replica has by now, if only as pending.
+    async fn copy_auxiliary(&mut self, compares: bool) -> Result<()> {
+        if compares && self.auxiliary.is_none() {
+            let (source, mirror) = (self.data.source(), &self.data.observed.mirror.reader);
+            let diff = AuxiliaryDiff::find_if_any(source, mirror, self.context.depth).await?;
+            self.auxiliary = Some(diff);
+        }
+        if let Some(diff) = &mut self.auxiliary {
+            let due = diff.copies.extract_if(.., |(original, _)| {
+                instant_of(&original.key).is_none_or(|time| !self.unreached.contains(time))
+            });
+            let copies = due.map(|(original, _)| Write::copy(&original));
+            self.plan.stages.add(Step::AuxiliaryFiles, copies);
+        }
+        Ok(())
+    }
+
+    /// Before the pending files of an undone instant go, as `BaseRollbackActionExecutor` does.
+    fn remove_auxiliary(&mut self) {
+        if let Some(diff) = &self.auxiliary {
+            let stages = &mut self.plan.stages;
+            order::set_aside_and_remove(stages, Step::RemoveUndoneFiles, &diff.undone);
+            order::set_aside_and_remove(stages, Step::RemoveSuperseded, &diff.superseded);
+        }
+    }
+
+    /// Archival comes last: every clean and rollback that it passes has been applied by then.
+    async fn finish(&mut self, tables: &[&TableDiff]) -> Result<()> {
+        self.plan.cursor.remove(instant_files::POSITION);
+        if !tables.iter().any(|table| table.is_metadata_table()) {
+            forget_metadata_table(&mut self.plan.cursor);
+        }
+        for table in tables {
+            let (mut stages, diff) = (Vec::new(), &table.diff);
+            stages.add(
+                Step::RemoveSuperseded,
+                replaced::before_archival(table).await?,
+            );
+            order::copy_history(&mut stages, &table.observed, &diff.history, Write::copy);
+            order::remove_archived(&mut stages, diff);
+            order::prune_history(&mut stages, &diff.history);
+            self.push(table.nest(stages));
+            table.remember(&mut self.plan.cursor);
+        }
+        if tables.iter().all(|table| table.observed.is_complete()) {
+            self.plan.next = Next::Done;
+        }
+        let last_commit = self.data.source_timeline().last_commit();
+        self.plan.last_instant = last_commit.map(|it| it.id.time.clone());
+        self.plan.progress = cleaning::source_run_progress(&self.plan.cursor);
+        Ok(())
+    }
+
+    /// A requested file already makes its instant pending, so files need not wait for more.
+    fn push_beside_inflight_files(&mut self, mut stages: Vec<Stage>) {
+        let is_inflight = |stage: &mut Stage| Step::of(stage) == Some(Step::InflightFiles);
+        if let Some(first) = stages.first_mut()
+            && let Some(mut inflight) = self.plan.stages.pop_if(is_inflight)
+        {
+            self.writes -= inflight.writes.len();
+            first.purpose.push_str(WITH_INFLIGHT_FILES);
+            first.writes.append(&mut inflight.writes);
+        }
+        self.push(stages);
+    }
+
+    fn push(&mut self, stages: Vec<Stage>) {
+        self.writes += stages.iter().map(|stage| stage.writes.len()).sum::<usize>();
+        self.plan.stages.extend(stages);
+    }
+}
+
+fn is_delta_of(delta: &InstantFile, commit: &InstantFile) -> bool {
+    delta.name.action == Action::DeltaCommit
+        && commit.name.action != Action::Savepoint
+        && delta.name.requested == commit.name.requested
+}

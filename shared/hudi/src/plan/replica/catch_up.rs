@@ -1,0 +1,151 @@
+//! Between a scan and its switch: what the instants that completed during the scan did to files.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::{Context, Object, Result, Transfer, Write};
+
+use super::scan_state::Scan;
+use super::table_diff::TableDiff;
+use super::{cleaning, replaced};
+use crate::table::archive_search::ArchiveSearch;
+use crate::table::data_file::is_data_path;
+use crate::table::files::InstantFiles;
+use crate::table::layout::{HistoryFileName, archive_number, file_name};
+use crate::table::metadata_table::Indexes;
+use crate::table::partition;
+use crate::table::timeline::{Action, Instant, InstantFile, is_initial};
+
+/// A finished scan, and what happened since.
+pub(super) struct CatchUp<'p> {
+    pub table: &'p TableDiff,
+    pub scan: Scan,
+    pub command_logs: Vec<Transfer>,
+    pub files: Vec<Transfer>,
+    pub markers: Vec<Object>,
+    pub removals: Vec<Write>,
+}
+
+impl<'p> CatchUp<'p> {
+    /// `None` if only another scan can tell.
+    pub async fn find(
+        context: &Context<'_>,
+        data: &TableDiff,
+        table: &'p TableDiff,
+        scan: Scan,
+    ) -> Result<Option<Self>> {
+        let completed = table
+            .source_timeline()
+            .files()
+            .filter(|file| file.is_completed() && scan.baseline.precedes(file));
+        let mut newer: Vec<&InstantFile> = completed.collect();
+        newer.sort_by_key(|file| file.completion_order());
+        let starts_over = |file: &&InstantFile| {
+            let time = &file.name.requested;
+            file.name.action == Action::Restore || is_initial(time) || scan.retried.contains(time)
+        };
+        // The scan saw a hole in the timeline, and an archival has closed it since.
+        let saw_a_hole = scan.passed_over.as_ref().is_some_and(|time| {
+            table.source_timeline().at(time).next().is_none()
+                && table.source_timeline().is_committed(time)
+        });
+        if saw_a_hole || newer.iter().any(starts_over) || is_outrun(data, table, &scan).await? {
+            return Ok(None);
+        }
+        let (mut all, mut removals) = (InstantFiles::default(), Vec::new());
+        let most = context.settings.files_per_plan.get();
+        for file in newer {
+            let Some(effects) = InstantFiles::of(table.source(), file, 0..most)
+                .await?
+                .filter(|it| it.named <= most)
+            else {
+                return Ok(None);
+            };
+            all.command_logs.extend(effects.command_logs);
+            all.files.extend(effects.files);
+            all.folders.extend(effects.folders);
+            removals.extend(effects.deletes.into_iter().map(Write::delete));
+            if file.name.action == Action::Clean {
+                match cleaning::all_writes(context, table, file).await? {
+                    Some(writes) => removals.extend(writes),
+                    None => return Ok(None),
+                }
+            }
+        }
+        removals.extend(replaced::before_archival(table).await?);
+        // Markers of partitions that were dropped and written again come with the other markers.
+        removals.retain(|write| matches!(write, Write::Delete { .. }));
+        let removed: BTreeSet<&str> = removals.iter().map(Write::key).collect();
+        let indexes = Indexes::of(data.source().properties());
+        if table.is_metadata_table() {
+            // The first commit to an index that is being built makes its marker.
+            all.folders.extend(
+                indexes
+                    .inflight
+                    .iter()
+                    .filter(|it| is_data_path(it))
+                    .cloned(),
+            );
+        }
+        all.folders
+            .retain(|it| !table.is_metadata_table() || indexes.covers(it));
+        all.retain(|key| {
+            !removed.contains(key) && (!table.is_metadata_table() || indexes.covers(key))
+        });
+        if all
+            .copies()
+            .any(|copy| context.missing.contains(&table.outer(&copy.key)))
+        {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            table,
+            scan,
+            markers: partition::markers(&table.source().reader, &all.folders).await?,
+            command_logs: all.command_logs,
+            files: all.files,
+            removals,
+        }))
+    }
+}
+
+/// An instant that completed after the scan began may be archived already, unread.
+async fn is_outrun(data: &TableDiff, table: &TableDiff, scan: &Scan) -> Result<bool> {
+    let (baseline, source) = (&scan.baseline, table.source_timeline());
+    if baseline.last_commit.as_ref().is_some_and(|time| {
+        !source
+            .at(time)
+            .any(|it| it.id.action.is_write() && it.is_completed())
+    }) {
+        return Ok(true);
+    }
+    let is_still_pending =
+        |time: &str| data.source_timeline().at(time).any(|it| !it.is_completed());
+    let vanished = (baseline.pending.iter())
+        .filter(|time| source.at(time).next().is_none() && !is_still_pending(time));
+    let vanished: BTreeSet<&str> = vanished.map(String::as_str).collect();
+    // Its V1 archive may not have appeared yet.
+    if table.source().layout().is_v1() && vanished.iter().any(|time| source.is_committed(time)) {
+        return Ok(true);
+    }
+    let mut search = ArchiveSearch::new(&table.source().reader);
+    let mut keys = table.diff.history.new_keys(&table.observed);
+    let is_recent = |key: &String| match HistoryFileName::parse(file_name(key)) {
+        Some(_) if table.source().history_version() == baseline.manifest_version => false,
+        Some(name) => name.newest > baseline.newest || vanished.iter().any(|time| name.spans(time)),
+        // The last archive may have grown.
+        None => {
+            table.diff.history.archives.seen != baseline.archives
+                && archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last)
+        }
+    };
+    keys.retain(is_recent);
+    search.read(&keys).await?;
+    let is_unread = |time: &String| {
+        (*time > baseline.newest || vanished.contains(time.as_str()))
+            && !source.at(time).any(Instant::is_completed)
+    };
+    // Without a commit to go by, the scan could not tell which files count.
+    let was_empty = baseline.last_commit.is_none() && source.last_commit().is_some();
+    Ok(was_empty
+        || (baseline.last_commit.is_some() && search.contents.archived.keys().any(is_unread)))
+}

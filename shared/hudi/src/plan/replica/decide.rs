@@ -1,0 +1,225 @@
+//! Choosing between waiting, advancing, mending and rebuilding.
+
+use std::time::Duration;
+
+use lakemirror_engine::{Context, Intent, Next, Plan, Problem, Result};
+use serde::{Deserialize, Serialize};
+
+use super::advance::{Advance, Advanced};
+use super::cursor::{HAS_BLOBS, idle};
+use super::mend::{Losses, Position, mend};
+use super::metadata_table::{self, MetadataTable, Observed};
+use super::rebuild_reason::RebuildReason;
+use super::scan_state::Scan;
+use super::table_diff::TableDiff;
+use super::{scan, switch};
+use crate::diff::{Observation, TimelineDiff};
+use crate::plan::ahead::Ahead;
+use crate::table::state::TableRole;
+use crate::table::timeline::{Instant, InstantFile};
+use crate::table::{stale_logs, support};
+
+const SETTLING_PAUSE: Duration = Duration::from_millis(200);
+const REBUILD_REASON: &str = "rebuildReason";
+const RESYNC: &str = "resync";
+
+/// `None` while an archival or an upgrade of the metadata table is awaited.
+pub(in crate::plan) async fn plan(
+    context: &Context<'_>,
+    ahead: &Ahead,
+    observed: Observation,
+    diff: TimelineDiff,
+    may_wait: bool,
+) -> Result<Option<Plan>> {
+    let data = TableDiff::new(observed, diff);
+    let source = data.source();
+    support::check_format(&source.reader, source.properties())?;
+    if let Some(restore) = source.timeline().running_restore() {
+        // Its intermediate snapshots may be cleaned already.
+        let reason = format!("waiting for restore {} to finish", restore.id.time);
+        return Ok(Some(idle(context, Next::Wait(reason))));
+    }
+    let metadata = match MetadataTable::observe(context, ahead, &data, may_wait).await? {
+        Observed::Unfinished => return Ok(None),
+        Observed::Moving => {
+            let reason = "commits completed while the metadata table was listed".to_owned();
+            return Ok(Some(idle(context, Next::Recheck(reason, SETTLING_PAUSE))));
+        }
+        Observed::Settled(metadata) => metadata,
+    };
+    let mut plan = decide(context, &data, &metadata).await?;
+    if plan.next == Next::Done || !context.depth.is_resync() {
+        plan.cursor.remove(RESYNC);
+    }
+    plan.warnings.extend(data.diff.warnings.iter().cloned());
+    plan.warnings.extend(metadata.warning());
+    plan.warnings
+        .extend(support::bootstrap_warning(source.properties()));
+    if support::was_created_with_blobs(source.properties())
+        || plan.cursor.get(HAS_BLOBS) == Some(true)
+    {
+        plan.warnings.push(support::blob_warning(&source.reader));
+    }
+    if plan.next == Next::Done {
+        plan.warnings
+            .extend(stale_logs_warning(context, &data).await?);
+    }
+    plan.oldest_change = data.diff.oldest();
+    Ok(Some(plan))
+}
+
+/// Whether the next plan takes the replica's metadata table away, as the source has another or none.
+pub(in crate::plan) async fn replaces_metadata_table(
+    context: &Context<'_>,
+    ahead: &Ahead,
+    observed: Observation,
+    diff: TimelineDiff,
+) -> Result<bool> {
+    let data = TableDiff::new(observed, diff);
+    let observed = MetadataTable::observe(context, ahead, &data, true).await?;
+    Ok(matches!(
+        observed,
+        Observed::Settled(MetadataTable::Rebuilt)
+    ))
+}
+
+async fn decide(context: &Context<'_>, data: &TableDiff, metadata: &MetadataTable) -> Result<Plan> {
+    let attached = metadata.attached(data);
+    let mut tables = [Some(data), attached].into_iter().flatten();
+    if let Some(time) = tables.find_map(TableDiff::awaited_rollback) {
+        let reason = format!("waiting for rollback {time} to finish");
+        return Ok(idle(context, Next::Wait(reason)));
+    }
+    if let Some(withdrawal) = metadata.withdraw_if_wrong(context, data).await? {
+        return Ok(withdrawal);
+    }
+    let reason = if context.adopting {
+        Some(RebuildReason::Adoption)
+    } else if Scan::load(context.cursor, TableRole::Data).is_some() {
+        context
+            .cursor
+            .get(REBUILD_REASON)
+            .or(Some(RebuildReason::FirstCopy))
+    } else {
+        RebuildReason::of(data).await?
+    };
+    if let Some(reason) = reason {
+        return rebuild(context, data, metadata, reason).await;
+    }
+    if let Some(attached) = attached
+        && RebuildReason::of(attached).await?.is_some()
+    {
+        return metadata_table::detach(context, data);
+    }
+    let mut plan = match Advance::plan(context, data, attached).await? {
+        Advanced::By(plan) => *plan,
+        Advanced::Stuck(TableRole::Metadata, _) => return metadata_table::detach(context, data),
+        Advanced::Stuck(_, reason) => return rebuild(context, data, metadata, reason).await,
+    };
+    if context.intent() == Intent::AcceptLosses
+        && let Some(plan) = Resync::next(context, &mut plan).await?
+    {
+        return Ok(plan);
+    }
+    match metadata.usable().filter(|_| attached.is_none()) {
+        None => Ok(plan),
+        // Commits come first; the metadata table joins a replica that has caught up.
+        Some(usable) if is_idle(&plan) => scan_and_switch(context, data, &[usable]).await,
+        Some(_) => Ok(Plan {
+            next: Next::More,
+            ..plan
+        }),
+    }
+}
+
+fn is_idle(plan: &Plan) -> bool {
+    plan.is_empty() && plan.next == Next::Done
+}
+
+/// A resync of a replica that can advance is a scrub that accepts losses, so the table stays
+/// online. Its pieces take turns with ordinary plans.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Resync {
+    position: Position,
+    is_finished: bool,
+    has_just_advanced: bool,
+}
+
+impl Resync {
+    /// The plan to make in place of `advance`, until the last piece has landed.
+    async fn next(context: &Context<'_>, advance: &mut Plan) -> Result<Option<Plan>> {
+        let mut resync: Self = context.cursor.get(RESYNC).unwrap_or_default();
+        if resync.is_finished {
+            return Ok(None);
+        }
+        resync.has_just_advanced = !(resync.has_just_advanced || is_idle(advance));
+        let mut plan = match resync.has_just_advanced {
+            true => std::mem::take(advance),
+            false => {
+                let position = std::mem::take(&mut resync.position);
+                let (piece, next) = mend(context, position, Losses::Accept).await?;
+                resync.is_finished = next.is_none();
+                resync.position = next.unwrap_or_default();
+                Plan {
+                    backfill: true,
+                    ..piece
+                }
+            }
+        };
+        plan.next = Next::More;
+        plan.cursor.set(RESYNC, resync);
+        Ok(Some(plan))
+    }
+}
+
+async fn rebuild(
+    context: &Context<'_>,
+    data: &TableDiff,
+    metadata: &MetadataTable,
+    reason: RebuildReason,
+) -> Result<Plan> {
+    let tables: Vec<&TableDiff> = [Some(data), metadata.usable()]
+        .into_iter()
+        .flatten()
+        .collect();
+    let mut plan = scan_and_switch(context, data, &tables).await?;
+    plan.cursor.set(REBUILD_REASON, reason);
+    if let Some(progress) = plan
+        .progress
+        .as_mut()
+        .filter(|_| data.observed.mirror.is_table())
+    {
+        progress.push_str(&format!(", as {reason}"));
+    }
+    Ok(plan)
+}
+
+async fn scan_and_switch(
+    context: &Context<'_>,
+    data: &TableDiff,
+    tables: &[&TableDiff],
+) -> Result<Plan> {
+    let mut scanned = Vec::new();
+    for table in tables {
+        match scan::advance(context, data, table).await {
+            Ok(scan::Scanned::Wholly(catch_up)) => scanned.push(*catch_up),
+            Ok(scan::Scanned::Partly(plan)) => return Ok(*plan),
+            Err(damage) if table.is_metadata_table() && metadata_table::is_damage(&damage) => {
+                return Ok(metadata_table::give_up(context, table.source(), damage));
+            }
+            Err(problem) => return Err(problem),
+        }
+    }
+    switch::plan(context, data, &scanned).await
+}
+
+async fn stale_logs_warning(context: &Context<'_>, data: &TableDiff) -> Result<Option<Problem>> {
+    let copied_at = |instant: &Instant| {
+        let copy = data.observed.mirror.timeline().get(&instant.id);
+        let copy = copy.and_then(Instant::completed);
+        Some(copy.map_or(context.now, |copy| copy.object.modified))
+    };
+    let requested_at = |plan: &InstantFile| Some(plan.object.modified);
+    stale_logs::warning(data.source(), context.mirror, copied_at, requested_at).await
+}

@@ -1,0 +1,147 @@
+//! The metadata table's partitions: each is listed in the properties only while its files are there.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use lakemirror_engine::store::ListRequest;
+use lakemirror_engine::{Fetched, Object, Problem, Reader, Result, Stage, Write};
+
+use super::table_diff::TableDiff;
+use crate::step::{Step, Steps};
+use crate::table::data_file::is_data_path;
+use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
+use crate::table::metadata_table::Indexes;
+use crate::table::objects::DataObject;
+
+/// The replica's indexes that the source still has, in the same state or further on.
+pub(super) fn kept(data: &TableDiff) -> Indexes {
+    let source = Indexes::of(data.source().properties());
+    let own = data.observed.mirror.properties.as_ref();
+    let mut kept = own.map(Indexes::of).unwrap_or_default();
+    kept.available
+        .retain(|index| source.available.contains(index));
+    kept.inflight.retain(|index| source.covers(index));
+    kept
+}
+
+/// The first page of whatever the mirror holds of a metadata table.
+pub(super) async fn leftovers(mirror: &Reader) -> Result<Vec<Object>> {
+    let everything = ListRequest::recursive(METADATA_TABLE);
+    Ok(mirror.full_page(&everything).await?.objects)
+}
+
+/// The source's properties, without their indexes if the replica has no metadata table.
+pub(super) fn wanted_properties(data: &TableDiff, with_metadata_table: bool) -> Result<Bytes> {
+    let source = data.source();
+    match with_metadata_table || Indexes::of(source.properties()).is_empty() {
+        true => Ok(source.file.fetched.bytes.clone()),
+        false => Indexes::default().written_into(&source.reader, &source.file.fetched.bytes),
+    }
+}
+
+/// Replaces a properties file if it differs, keeping the earlier bytes.
+pub(super) fn put_properties(stages: &mut Vec<Stage>, current: Option<&Fetched>, wanted: Bytes) {
+    if current.is_none_or(|current| current.bytes != wanted) {
+        let current = current.map(|current| &current.object);
+        stages.add(Step::SetAside, current.map(Write::set_aside));
+        stages.add(
+            Step::Properties,
+            [Write::replace(PROPERTIES, wanted, current)],
+        );
+    }
+}
+
+/// Makes the replica's own properties list only `kept`. Returns whether that changes them.
+pub(super) fn narrow(stages: &mut Vec<Stage>, data: &TableDiff, kept: &Indexes) -> Result<bool> {
+    let mirror = &data.observed.mirror;
+    let listed = mirror.properties.as_ref().map(Indexes::of);
+    let Some(current) = mirror
+        .file
+        .as_ref()
+        .filter(|_| listed.is_some_and(|listed| listed != *kept))
+    else {
+        return Ok(false);
+    };
+    put_properties(
+        stages,
+        Some(current),
+        kept.written_into(&mirror.reader, &current.bytes)?,
+    );
+    Ok(true)
+}
+
+pub(super) async fn folders(metadata_table: &Reader) -> Result<Vec<String>> {
+    Ok(metadata_table
+        .list(ListRequest::delimited(""))
+        .await?
+        .folders)
+}
+
+/// Deletes the files of partitions that the source's properties no longer list.
+pub(super) async fn remove_dropped(data: &TableDiff, metadata: &TableDiff) -> Result<Vec<Stage>> {
+    let (listed, mirror) = (
+        Indexes::of(data.source().properties()),
+        &metadata.observed.mirror.reader,
+    );
+    let mut stages = Vec::new();
+    for folder in folders(mirror).await? {
+        if folder != META && !listed.covers(&folder) {
+            let files = mirror.objects(&folder).await?;
+            stages.add(
+                Step::RemoveDroppedIndex,
+                files.into_iter().map(|file| Write::delete(file.key)),
+            );
+        }
+    }
+    Ok(metadata.nest(stages))
+}
+
+/// Compares by listing the partitions that the replica does not offer yet. No commit names their
+/// placeholders, and a missing one would send lookups to the wrong file group.
+pub(super) async fn fill_new(data: &TableDiff, metadata: &TableDiff) -> Result<Vec<Stage>> {
+    let (listed, offered) = (
+        Indexes::of(data.source().properties()),
+        kept(data).available,
+    );
+    let (source, mirror) = (&metadata.source().reader, &metadata.observed.mirror.reader);
+    let mut stages = Vec::new();
+    for partition in listed
+        .available
+        .union(&listed.inflight)
+        .filter(|it| !offered.contains(*it))
+        .collect::<Vec<_>>()
+    {
+        if !is_data_path(partition) {
+            let cause =
+                format!("it lists the metadata partition `{partition}`, which escapes the table");
+            return Err(Problem::invalid(
+                data.source().reader.url(PROPERTIES),
+                cause,
+                "Correct that property in the source",
+            ));
+        }
+        let folder = format!("{partition}/");
+        let (originals, copies) =
+            futures::try_join!(source.objects(&folder), mirror.objects(&folder))?;
+        let mut copies: BTreeMap<String, Object> =
+            copies.into_iter().map(|it| (it.key.clone(), it)).collect();
+        let mut writes = Vec::new();
+        for original in originals {
+            let is_lacking = copies
+                .remove(&original.key)
+                .is_none_or(|copy| original.may_differ_from(&copy));
+            let is_wanted = match DataObject::of(&original.key) {
+                DataObject::File(file) => metadata.source().counts(&file),
+                kind => kind.is_always_copied(),
+            };
+            writes.extend((is_lacking && is_wanted).then(|| Write::copy(&original)));
+        }
+        stages.add(Step::NewIndexFiles, writes);
+        // What is left went with an earlier index of this name.
+        stages.add(
+            Step::RemoveDroppedIndex,
+            copies.into_keys().map(Write::delete),
+        );
+    }
+    Ok(metadata.nest(stages))
+}

@@ -1,0 +1,156 @@
+//! The files that come before one completed instant, a plan's worth at a time.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::{Context, Cursor, Object, Stage, Write};
+use serde::{Deserialize, Serialize};
+
+use super::cursor::{HAS_BLOBS, marked_indexes, set_marked_indexes};
+use super::indexes;
+use super::rebuild_reason::{RebuildReason, Stop};
+use super::table_diff::TableDiff;
+use crate::step::{Step, Steps};
+use crate::table::data_file::{FileGroup, logical_partition, split_folder};
+use crate::table::files::InstantFiles;
+use crate::table::partition;
+use crate::table::timeline::{Action, InstantFile, is_initial};
+
+pub(super) const POSITION: &str = "commit";
+/// A large commit saves its position after this many files.
+const FILES_PER_STAGE: usize = 2000;
+
+/// How many of one commit's files have been copied.
+#[derive(Serialize, Deserialize)]
+struct Position {
+    instant: String,
+    etag: String,
+    copied: usize,
+}
+
+pub(super) struct FileStages {
+    /// With keys relative to the data table.
+    pub stages: Vec<Stage>,
+    /// What the instant deleted.
+    pub deletes: Vec<String>,
+    /// The file groups that it replaced in partitions which it did not write to.
+    pub dropped: BTreeSet<FileGroup>,
+    /// It may come with a schema, an index definition or a bucket configuration.
+    pub may_have_auxiliary_files: bool,
+    /// Set if more files remain for another plan.
+    pub progress: Option<String>,
+}
+
+/// Moves `cursor`, which is the plan's own, past these stages.
+pub(super) async fn plan(
+    context: &Context<'_>,
+    (data, table): (&TableDiff, &TableDiff),
+    file: &InstantFile,
+    cursor: &mut Cursor,
+) -> Result<FileStages, Stop> {
+    let instant = table.outer(&file.object.key);
+    let position = context.cursor.get::<Position>(POSITION);
+    let start = position
+        .filter(|it| it.instant == instant && it.etag == file.object.etag)
+        .map_or(0, |it| it.copied);
+    // The metadata table's commits are small, and one position serves both timelines.
+    let end = match table.is_metadata_table() {
+        true => usize::MAX,
+        false => start.saturating_add(context.settings.files_per_plan.get()),
+    };
+    let stuck = |reason| Stop::Stuck(table.role(), reason);
+    let files = InstantFiles::of(table.source(), file, start..end).await?;
+    let mut files = files.ok_or(stuck(RebuildReason::Unreadable))?;
+    if table.is_metadata_table() {
+        let offered = indexes::kept(data).available;
+        files.retain(|key| offered.contains(logical_partition(key)));
+        files.folders.retain(|index| offered.contains(index));
+        // An index was dropped and built again between two passes.
+        if builds_an_index(data, file) && !files.files.is_empty() {
+            return Err(stuck(RebuildReason::IndexRebuilt));
+        }
+    } else if files.has_blobs {
+        cursor.set(HAS_BLOBS, true);
+    }
+    if (files.copies()).any(|copy| context.missing.contains(&table.outer(&copy.key))) {
+        return Err(stuck(RebuildReason::FileGone));
+    }
+    let markers = lacking_markers(table, &files.folders, cursor).await?;
+    let written: BTreeSet<&str> = files
+        .files
+        .iter()
+        .map(|it| split_folder(&it.key).0)
+        .collect();
+    files
+        .replaced
+        .retain(|(folder, _)| !written.contains(folder.as_str()));
+
+    let mut stages = Vec::new();
+    stages.add(Step::PartitionMarkers, markers.iter().map(Write::copy));
+    stages.add(
+        Step::RollbackLogs,
+        files.command_logs.into_iter().map(Write::Copy),
+    );
+    let is_large = !table.is_metadata_table() && files.named > FILES_PER_STAGE.min(end);
+    let mut copied = start;
+    for chunk in files.files.chunks(FILES_PER_STAGE) {
+        stages.add(Step::DataFiles, chunk.iter().cloned().map(Write::Copy));
+        copied += chunk.len();
+        if let Some(stage) = stages.last_mut().filter(|_| is_large) {
+            let (instant, etag) = (instant.clone(), file.object.etag.clone());
+            cursor.set(
+                POSITION,
+                Position {
+                    instant,
+                    etag,
+                    copied,
+                },
+            );
+            stage.cursor = Some(cursor.clone());
+        }
+    }
+    let (time, named) = (&file.name.requested, files.named);
+    let is_plain = matches!(
+        file.name.action,
+        Action::Commit | Action::DeltaCommit | Action::Clean
+    );
+    Ok(FileStages {
+        stages: table.nest(stages),
+        deletes: files.deletes,
+        dropped: files.replaced,
+        may_have_auxiliary_files: !table.is_metadata_table()
+            && (files.has_schema_history || !markers.is_empty() || !is_plain),
+        progress: (named > end).then(|| format!("commit {time}: {start} of {named} files")),
+    })
+}
+
+/// The source's markers of those partitions that the mirror has none for. Every commit writes to
+/// a metadata table's few partitions, so the cursor remembers which of them have one.
+async fn lacking_markers(
+    table: &TableDiff,
+    folders: &BTreeSet<String>,
+    cursor: &mut Cursor,
+) -> Result<Vec<Object>, Stop> {
+    let mut marked = match table.is_metadata_table() {
+        true => marked_indexes(cursor),
+        false => BTreeSet::new(),
+    };
+    let (source, doubtful) = (table.source(), folders - &marked);
+    let mirror = &table.observed.mirror.reader;
+    let unmarked = partition::unmarked(mirror, source.properties(), &doubtful).await?;
+    let markers = partition::markers(&source.reader, &unmarked).await?;
+    if table.is_metadata_table() {
+        marked.extend(&doubtful - &unmarked);
+        marked.extend(markers.iter().map(|it| split_folder(&it.key).0.to_owned()));
+        set_marked_indexes(cursor, marked);
+    }
+    Ok(markers)
+}
+
+fn builds_an_index(data: &TableDiff, delta: &InstantFile) -> bool {
+    let time = &delta.name.requested;
+    let instants = data.source_timeline().iter();
+    let mut indexers = instants.filter(|it| it.id.action == Action::Indexing);
+    // Version 6 appends three digits to the indexer's time.
+    delta.name.action == Action::DeltaCommit
+        && (is_initial(time) || indexers.any(|it| time.starts_with(&it.id.time)))
+}

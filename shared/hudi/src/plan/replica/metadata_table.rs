@@ -1,0 +1,240 @@
+//! Whether the replica can have a metadata table, and taking one away that could be wrong.
+//!
+//! Readers and writers manage without one. Nothing protects them from a stale one.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::{Context, Depth, Intent, Next, Plan, Problem, ProblemKind, Result, Write};
+use serde::{Deserialize, Serialize};
+
+use super::ahead::read_completions;
+use super::cursor::{forget_metadata_table, idle, metadata_timeline};
+use super::indexes;
+use super::scan_state::Scan;
+use super::table_diff::TableDiff;
+use crate::diff::{Observation, TimelineDiff};
+use crate::plan::ahead::Ahead;
+use crate::step::{Step, Steps};
+use crate::table::layout::{METADATA_TABLE, PROPERTIES};
+use crate::table::listing::{Digest, Listed};
+use crate::table::metadata_table::{Freshness, Indexes};
+use crate::table::state::{TableRole, TableState};
+use crate::table::timeline::{Instant, InstantId, Timeline, is_initial};
+
+const GIVEN_UP: &str = "metadataTableDamage";
+
+pub(super) enum Observed {
+    Settled(MetadataTable),
+    /// The two timelines were not seen at one moment.
+    Moving,
+    /// An archival or an upgrade is under way.
+    Unfinished,
+}
+
+/// The source's metadata table.
+pub(super) enum MetadataTable {
+    /// The properties list none, or none that is mirrored.
+    Absent,
+    /// It is sound, and continues the mirror's.
+    Usable(Box<TableDiff>),
+    /// It was built anew, so nothing of the mirror's can be kept.
+    Rebuilt,
+    Damaged(Problem),
+}
+
+/// A comparison found files missing. It is not tried again until the timeline changes.
+#[derive(Serialize, Deserialize)]
+struct GivenUp {
+    timeline: Digest,
+    damage: Problem,
+}
+
+impl MetadataTable {
+    pub async fn observe(
+        context: &Context<'_>,
+        ahead: &Ahead,
+        data: &TableDiff,
+        may_wait: bool,
+    ) -> Result<Observed> {
+        if !Indexes::are_mirrored(data.source().properties()) {
+            return Ok(Observed::Settled(Self::Absent));
+        }
+        Ok(Observed::Settled(
+            match observe_listed(context, ahead, data, may_wait).await {
+                Err(problem) if problem.kind == ProblemKind::Recreated => Self::Rebuilt,
+                Err(problem) if is_damage(&problem) => Self::Damaged(problem),
+                observed => return observed,
+            },
+        ))
+    }
+
+    pub fn usable(&self) -> Option<&TableDiff> {
+        match self {
+            Self::Usable(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// The usable one, if readers of the replica use it now.
+    pub fn attached(&self, data: &TableDiff) -> Option<&TableDiff> {
+        let is_attached = |it: &&TableDiff| it.observed.mirror.is_table() && is_offered(data);
+        self.usable().filter(is_attached)
+    }
+
+    pub fn warning(&self) -> Option<Problem> {
+        let Self::Damaged(damage) = self else {
+            return None;
+        };
+        Some(Problem::invalid(
+            &damage.object,
+            format!(
+                "the replica goes without a metadata table: {}",
+                damage.cause
+            ),
+            "Readers list files instead; rebuild the source's metadata table to have it mirrored again",
+        ))
+    }
+
+    /// A plan that takes away what the mirror has, if it is or is about to be wrong.
+    pub async fn withdraw_if_wrong(
+        &self,
+        context: &Context<'_>,
+        data: &TableDiff,
+    ) -> Result<Option<Plan>> {
+        let is_offered = is_offered(data);
+        let must_move_on = !data.diff.completions().is_empty()
+            || !data.diff.removals.undone.is_empty()
+            || context.intent() != Intent::Follow
+            || data.observed.switches_layout();
+        match self {
+            Self::Usable(usable) => {
+                let mirror = &usable.observed.mirror;
+                let has_properties = mirror.file.is_some();
+                let is_half_attached =
+                    has_properties != is_offered || has_properties != mirror.is_table();
+                return is_half_attached.then(|| detach(context, data)).transpose();
+            }
+            // A loss in the source costs the replica nothing until it has to move on.
+            Self::Damaged(damage) if damage.holds() && is_offered && !must_move_on => {
+                return Err(damage.clone());
+            }
+            Self::Absent if !is_offered && context.depth < Depth::Full => return Ok(None),
+            _ => {}
+        }
+        let leftovers = indexes::leftovers(context.mirror).await?;
+        if leftovers.is_empty() && !is_offered {
+            return Ok(None);
+        }
+        let mut plan = detach(context, data)?;
+        let deletes = leftovers.into_iter().map(|it| Write::delete(it.key));
+        plan.stages.add(Step::DiscardMetadataTable, deletes);
+        Ok(Some(plan))
+    }
+}
+
+/// Readers stop using it; its files stay, for the scan that attaches it again.
+pub(super) fn detach(context: &Context<'_>, data: &TableDiff) -> Result<Plan> {
+    let mut plan = idle(context, Next::More);
+    indexes::narrow(&mut plan.stages, data, &Indexes::default())?;
+    let properties = TableRole::Metadata.outer(PROPERTIES);
+    (plan.stages).add(Step::DetachMetadataTable, [Write::delete(properties)]);
+    forget_metadata_table(&mut plan.cursor);
+    Scan::forget(&mut plan.cursor, TableRole::Metadata);
+    Ok(plan)
+}
+
+/// The replica's properties tell readers to use a metadata table.
+fn is_offered(data: &TableDiff) -> bool {
+    let own = data.observed.mirror.properties.as_ref();
+    own.is_some_and(|own| !Indexes::of(own).is_empty())
+}
+
+/// A denied or failed read is no damage: it fails the pass.
+pub(super) fn is_damage(problem: &Problem) -> bool {
+    problem.holds() || problem.kind == ProblemKind::Invalid
+}
+
+pub(super) fn give_up(context: &Context<'_>, metadata: &TableState, damage: Problem) -> Plan {
+    let mut plan = idle(context, Next::More);
+    let timeline = metadata.listed.digest;
+    plan.cursor.set(GIVEN_UP, GivenUp { timeline, damage });
+    plan.backfill = true;
+    plan
+}
+
+async fn observe_listed(
+    context: &Context<'_>,
+    ahead: &Ahead,
+    data: &TableDiff,
+    may_wait: bool,
+) -> Result<Observed> {
+    let cursor = metadata_timeline(context.cursor).unwrap_or_default();
+    let [source, mirror] = [context.source, context.mirror].map(|side| side.at(METADATA_TABLE));
+    let early = &ahead.source.early.at(METADATA_TABLE);
+    let meanwhile = |listed: &_, own: &_| {
+        let later = Listed::read(context.source, data.source().layout());
+        futures::future::join(later, read_completions(context, early, listed, own))
+    };
+    let (sides, role) = ((&source, &mirror), TableRole::Metadata);
+    let (mut observed, (later, ())) =
+        Observation::observe_beside(sides, role, cursor, context.depth, meanwhile).await?;
+    // If the data table completed nothing meanwhile, the source really was in this state.
+    let later = later?.timeline;
+    if completed_ids(&later) != completed_ids(data.source_timeline()) {
+        return Ok(Observed::Moving);
+    }
+    observed.source.withhold_for(data.source_timeline());
+    observed.source.withhold_for(&later);
+    if let Some(given_up) = context.cursor.get::<GivenUp>(GIVEN_UP)
+        && given_up.timeline == observed.source.listed.digest
+    {
+        return Err(given_up.damage);
+    }
+    let Some(diff) = TimelineDiff::find(&observed, &BTreeSet::new(), may_wait).await? else {
+        return Ok(Observed::Unfinished);
+    };
+    check_freshness(data, &observed).await?;
+    let mut replaced = diff.overwritten.iter().chain(&diff.removals.undone);
+    let was_built_anew = replaced.any(|file| {
+        let time = &file.name.requested;
+        file.is_completed() && is_initial(time) && has_completed(observed.source.timeline(), time)
+    });
+    Ok(Observed::Settled(match was_built_anew {
+        true => MetadataTable::Rebuilt,
+        false => MetadataTable::Usable(Box::new(TableDiff::new(observed, diff))),
+    }))
+}
+
+fn has_completed(timeline: &Timeline, time: &str) -> bool {
+    timeline.at(time).any(Instant::is_completed)
+}
+
+fn completed_ids(timeline: &Timeline) -> Vec<&InstantId> {
+    timeline.completed().map(|instant| &instant.id).collect()
+}
+
+/// The error is a hold if the mirror's metadata table may still be right.
+async fn check_freshness(data: &TableDiff, metadata: &Observation) -> Result<()> {
+    let (kind, cause) = match Freshness::of(data.source(), &metadata.source).await? {
+        Freshness::Current => return Ok(()),
+        Freshness::Empty => (ProblemKind::Held, "has no completed commit".to_owned()),
+        Freshness::Lacks(instants) => {
+            let is_stale_in_mirror = instants.iter().any(|it| {
+                data.observed.mirror.timeline().has_completed(&it.id)
+                    && !has_completed(metadata.mirror.timeline(), &it.id.time)
+            });
+            let named = instants.iter().map(|it| &it.id).take(1);
+            let named = named.map(|id| format!("lacks {} {}", id.action.name(), id.time));
+            match is_stale_in_mirror {
+                true => (ProblemKind::Invalid, named.collect()),
+                false => (ProblemKind::Held, named.collect()),
+            }
+        }
+    };
+    Err(Problem::new(
+        kind,
+        metadata.source.reader.location(),
+        format!("the source's metadata table {cause}"),
+        "Run `lakemirror resync` to go on without it",
+    ))
+}

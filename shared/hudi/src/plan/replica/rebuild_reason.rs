@@ -1,0 +1,117 @@
+//! Why no order of single instants can bring a replica up to its source.
+
+use lakemirror_engine::{Problem, Result};
+use serde::{Deserialize, Serialize};
+
+use super::table_diff::TableDiff;
+use crate::diff::continuity::Continuity;
+use crate::diff::lineage::may_be_another_empty_table;
+use crate::table::state::TableRole;
+use crate::table::timeline::{Action, InstantFile};
+
+/// `status` shows its text while the rebuild runs, and the checkpoint keeps the last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum RebuildReason {
+    #[strum(to_string = "the mirror is no table yet")]
+    FirstCopy,
+    #[strum(to_string = "files that were there before are adopted")]
+    Adoption,
+    #[strum(to_string = "the table was upgraded or downgraded")]
+    VersionChange,
+    #[strum(to_string = "the properties of a table without commits changed")]
+    MayBeAnotherTable,
+    #[strum(to_string = "the table was restored")]
+    Restore,
+    #[strum(to_string = "a commit went without a rollback")]
+    CommitRemoved,
+    #[strum(to_string = "a completed instant was rewritten")]
+    CommitRewritten,
+    #[strum(to_string = "a compaction was unscheduled")]
+    CompactionUnscheduled,
+    #[strum(to_string = "the source archived instants that the replica never showed")]
+    Gap,
+    #[strum(to_string = "an instant or a history file cannot be read")]
+    Unreadable,
+    #[strum(to_string = "the source no longer has a file of the next commit")]
+    FileGone,
+    #[strum(to_string = "an index was built again")]
+    IndexRebuilt,
+}
+
+impl RebuildReason {
+    /// The reason that the two timelines give, if any.
+    pub async fn of(table: &TableDiff) -> Result<Option<Self>> {
+        let (observed, diff) = (&table.observed, &table.diff);
+        let Some(own) = &observed.mirror.properties else {
+            return Ok(Some(Self::FirstCopy));
+        };
+        let (removals, completions) = (&diff.removals, diff.completions());
+        let is_rolled_back = |file: &InstantFile| {
+            let mut undoings = removals.undoings.iter();
+            undoings.any(|it| it.action == Action::Rollback && it.takes_back(&file.name.requested))
+                && !table.source_timeline().has_completed(&file.id())
+        };
+        // Upgrades within layout V1 change only the properties.
+        let version = observed.source.properties().version;
+        let changes_version = own.version != version && own.version.max(version) >= 8;
+        let is_first_commit = !table.is_metadata_table() && !completions.is_empty();
+        Ok(Some(
+            if changes_version || observed.switches_layout() || !removals.moved.is_empty() {
+                Self::VersionChange
+            } else if is_first_commit && may_be_another_empty_table(observed) {
+                Self::MayBeAnotherTable
+            } else if completions
+                .iter()
+                .any(|it| it.name.action == Action::Restore)
+            {
+                Self::Restore
+            } else if !table.undone_writes().all(is_rolled_back) {
+                Self::CommitRemoved
+            } else if diff.overwritten.iter().any(InstantFile::is_completed) {
+                Self::CommitRewritten
+            } else if may_have_renamed_logs(table) {
+                Self::CompactionUnscheduled
+            } else if !removals.presumed.is_empty() {
+                Self::Unreadable
+            } else if Continuity::of(observed, diff).await? == Continuity::Gap {
+                Self::Gap
+            } else {
+                return Ok(None);
+            },
+        ))
+    }
+}
+
+/// Below version 8, `CompactionAdminClient` renames the logs that were written since a plan back
+/// to the earlier base file, and deletes or rewrites the plan. No instant records that.
+fn may_have_renamed_logs(table: &TableDiff) -> bool {
+    let (diff, timeline) = (&table.diff, table.source_timeline());
+    let mut withdrawn = diff.removals.undone.iter().chain(&diff.overwritten);
+    let was_written_since = |plan: &InstantFile| {
+        let mut later = timeline
+            .iter()
+            .filter(|it| it.id.time > plan.name.requested);
+        later.any(|it| matches!(it.id.action, Action::DeltaCommit | Action::Rollback))
+    };
+    table.source().properties().version < 8
+        && withdrawn.any(|file| {
+            file.name.action == Action::Compaction
+                && file.needs_content()
+                && was_written_since(file)
+        })
+}
+
+/// Why an advance ends before its observation does.
+pub(super) enum Stop {
+    /// The plan is as large as a plan may be, or must land before the next is made.
+    Full,
+    Stuck(TableRole, RebuildReason),
+    Failed(Problem),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem)
+    }
+}

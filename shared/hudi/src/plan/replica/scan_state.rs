@@ -1,0 +1,168 @@
+//! How far a scan has come, as the checkpoint stores it.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::reserved::short_digest;
+use lakemirror_engine::{Context, Cursor, Time};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::table_diff::TableDiff;
+use crate::table::listing::Digest;
+use crate::table::state::TableRole;
+use crate::table::timeline::{Instant, InstantFile};
+
+const SCAN_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Scan {
+    version: u32,
+    pub baseline: Baseline,
+    /// Where the last range ended.
+    pub after: Option<String>,
+    pub is_finished: bool,
+    pub files: usize,
+    started: Time,
+    /// How many lists of removals wait in the mirror.
+    pub deferred: usize,
+    /// Pending instants that had files removed: their next attempt may use the same names.
+    pub retried: BTreeSet<String>,
+    /// The oldest time of a file that was left out though no instant was listed for it.
+    pub passed_over: Option<String>,
+    pub may_share: bool,
+    pub has_shared: bool,
+    /// In a metadata table: the indexes whose partition marker was listed.
+    #[serde(default)]
+    pub marked: BTreeSet<String>,
+}
+
+/// The source as it was when a scan began. The scan finds the files of all that was completed then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Baseline {
+    properties: String,
+    pub newest: String,
+    last_completion: (Option<String>, Option<Time>),
+    pub last_commit: Option<String>,
+    pub pending: BTreeSet<String>,
+    pub archives: Option<(u64, Digest)>,
+    pub manifest_version: u64,
+}
+
+impl Baseline {
+    fn of(data: &TableDiff, table: &TableDiff) -> Self {
+        let source = table.source_timeline();
+        let completions = source.files().filter(|file| file.is_completed());
+        Self {
+            properties: properties_digest(data, table),
+            newest: source
+                .iter()
+                .next_back()
+                .map(|it| it.id.time.clone())
+                .unwrap_or_default(),
+            last_completion: completions.map(completion).max().unwrap_or_default(),
+            last_commit: source.last_commit().map(|it| it.id.time.clone()),
+            // A deltacommit takes the time of its commit, and may begin long after that.
+            pending: (source.iter().chain(data.source_timeline().iter()))
+                .filter(|it| {
+                    !it.is_completed() && !source.at(&it.id.time).any(Instant::is_completed)
+                })
+                .map(|it| it.id.time.clone())
+                .collect(),
+            manifest_version: table.source().history_version(),
+            archives: table.diff.history.archives.seen,
+        }
+    }
+
+    pub fn precedes(&self, completed: &InstantFile) -> bool {
+        let time = &completed.name.requested;
+        *time > self.newest
+            || self.pending.contains(time)
+            || completion(completed) > self.last_completion
+    }
+}
+
+fn completion(file: &InstantFile) -> (Option<String>, Option<Time>) {
+    let (named, modified, _) = file.completion_order();
+    (named.map(str::to_owned), modified)
+}
+
+fn properties_digest(data: &TableDiff, table: &TableDiff) -> String {
+    let text = |table: &TableDiff| {
+        String::from_utf8_lossy(&table.source().file.fetched.bytes).into_owned()
+    };
+    short_digest(&(text(data) + &text(table)))
+}
+
+fn field(role: TableRole) -> &'static str {
+    match role {
+        TableRole::Data => "scan",
+        TableRole::Metadata => "metadataTableScan",
+    }
+}
+
+impl Scan {
+    pub fn load(cursor: &Cursor, role: TableRole) -> Option<Self> {
+        cursor
+            .get::<Self>(field(role))
+            .filter(|scan| scan.version == SCAN_VERSION)
+    }
+
+    /// Of the data table or of its metadata table.
+    pub fn is_under_way(cursor: &Cursor) -> bool {
+        let is_stored = |role| cursor.get::<IgnoredAny>(field(role)).is_some();
+        [TableRole::Data, TableRole::Metadata]
+            .into_iter()
+            .any(is_stored)
+    }
+
+    pub fn store(&self, cursor: &mut Cursor, role: TableRole) {
+        cursor.set(field(role), self);
+    }
+
+    /// Whether both tables still have the properties that it began with.
+    pub fn still_applies(&self, data: &TableDiff, table: &TableDiff) -> bool {
+        self.baseline.properties == properties_digest(data, table)
+    }
+
+    pub fn forget(cursor: &mut Cursor, role: TableRole) {
+        cursor.remove(field(role));
+    }
+
+    pub fn start(
+        context: &Context<'_>,
+        data: &TableDiff,
+        table: &TableDiff,
+        may_share: bool,
+    ) -> Self {
+        Self {
+            version: SCAN_VERSION,
+            baseline: Baseline::of(data, table),
+            after: None,
+            is_finished: false,
+            files: 0,
+            started: context.now,
+            deferred: 0,
+            retried: BTreeSet::new(),
+            passed_over: None,
+            may_share,
+            has_shared: false,
+            marked: BTreeSet::new(),
+        }
+    }
+
+    pub fn deferred_names(&self, table: &TableDiff) -> Vec<String> {
+        (0..self.deferred)
+            .map(|number| self.deferred_name(table, number))
+            .collect()
+    }
+
+    pub fn deferred_name(&self, table: &TableDiff, number: usize) -> String {
+        format!(
+            "{}-{}-{number}",
+            field(table.role()),
+            self.started.timestamp_millis()
+        )
+    }
+}

@@ -1,0 +1,192 @@
+//! The end of a rebuild: the new timeline, all at once.
+
+use bytes::Bytes;
+use lakemirror_engine::{Condition, Context, Intent, Next, Plan, Result, Stage, Transfer, Write};
+
+use super::catch_up::CatchUp;
+use super::cursor::{forget_metadata_table, idle, set_marked_indexes};
+use super::indexes;
+use super::scan_state::Scan;
+use super::table_diff::TableDiff;
+use crate::diff::auxiliary::AuxiliaryDiff;
+use crate::plan::order::{self, Bring};
+use crate::step::{Step, Steps};
+use crate::table::layout::PROPERTIES;
+use crate::table::objects::unknown_meta_objects;
+use crate::table::state::TableRole;
+use crate::table::support::not_copied;
+
+/// `scanned` holds the data table, the metadata table, or both in that order.
+pub(super) async fn plan(
+    context: &Context<'_>,
+    data: &TableDiff,
+    scanned: &[CatchUp<'_>],
+) -> Result<Plan> {
+    let mut plan = idle(context, Next::Done);
+    let metadata = scanned.iter().find(|it| it.table.is_metadata_table());
+    let with_data = scanned.iter().any(|it| !it.table.is_metadata_table());
+    // A table that readers use is withdrawn by a plan that can be finished without the source.
+    let withdraws = with_data && data.observed.mirror.is_table();
+    let mut switch = Vec::new();
+    for catch_up in scanned {
+        let table = catch_up.table;
+        let auxiliary = auxiliary_diff(context, table).await?;
+        plan.stages.extend(prepare(catch_up, &auxiliary));
+        switch.extend(replace_timeline(catch_up, &auxiliary, withdraws));
+        table.remember(&mut plan.cursor);
+        if !table.observed.is_complete() && context.intent() == Intent::Follow {
+            plan.next = Next::More;
+        }
+    }
+    match metadata {
+        Some(CatchUp { table, scan, .. }) => {
+            let bytes = table.source().file.fetched.bytes.clone();
+            switch.extend(put_properties(&mut plan.stages, table, bytes));
+            set_marked_indexes(&mut plan.cursor, scan.marked.clone());
+        }
+        None => forget_metadata_table(&mut plan.cursor),
+    }
+    let properties = indexes::wanted_properties(data, metadata.is_some())?;
+    switch.extend(put_properties(&mut plan.stages, data, properties));
+    if withdraws {
+        let writes = switch.iter().flat_map(|stage| &stage.writes);
+        let prefetches = writes.filter_map(|write| match write {
+            Write::Unstage(from) => Some(Write::Stage(from.clone())),
+            _ => None,
+        });
+        plan.stages.add(Step::PrefetchTimeline, prefetches);
+        plan.redo
+            .add(Step::WithdrawProperties, [Write::delete(PROPERTIES)]);
+        plan.redo.extend(switch.into_iter().map(repeatable));
+    } else {
+        plan.stages.extend(switch);
+    }
+    if with_data {
+        let unknown = unknown_meta_objects(data.source()).await?;
+        plan.warnings
+            .extend(unknown.iter().map(|key| not_copied(context.source, key)));
+    }
+    Scan::forget(&mut plan.cursor, TableRole::Data);
+    Scan::forget(&mut plan.cursor, TableRole::Metadata);
+    let last_commit = data.source_timeline().last_commit();
+    plan.last_instant = last_commit.map(|instant| instant.id.time.clone());
+    plan.backfill = true;
+    Ok(plan)
+}
+
+async fn auxiliary_diff(context: &Context<'_>, table: &TableDiff) -> Result<AuxiliaryDiff> {
+    if table.is_metadata_table() {
+        return Ok(AuxiliaryDiff::default());
+    }
+    let (observed, mirror) = (&table.observed, &table.observed.mirror);
+    let mut diff = AuxiliaryDiff::find(table.source(), &mirror.reader, context.depth).await?;
+    // The replica keeps what the source merely lost, and the next scrub holds the table for it.
+    if mirror.is_table() && !observed.switches_layout() && context.intent() == Intent::Follow {
+        diff.lost.clear();
+    }
+    Ok(diff)
+}
+
+/// What readers of the old snapshot cannot see.
+fn prepare(catch_up: &CatchUp<'_>, auxiliary: &AuxiliaryDiff) -> Vec<Stage> {
+    let mut stages = Vec::new();
+    stages.add(
+        Step::DataFiles,
+        catch_up.files.iter().cloned().map(Write::Copy),
+    );
+    order::set_aside(&mut stages, &catch_up.table.diff);
+    let gone = [&auxiliary.undone, &auxiliary.superseded, &auxiliary.lost];
+    stages.add(
+        Step::SetAside,
+        gone.into_iter().flatten().map(Write::set_aside),
+    );
+    catch_up.table.nest(stages)
+}
+
+/// Everything but the properties. Nothing reads this table meanwhile.
+fn replace_timeline(
+    catch_up: &CatchUp<'_>,
+    auxiliary: &AuxiliaryDiff,
+    is_prefetched: bool,
+) -> Vec<Stage> {
+    let (table, mut stages) = (catch_up.table, Vec::new());
+    let (observed, diff) = (&table.observed, &table.diff);
+    let (bring, bring_log): (Bring, fn(Transfer) -> Write) = match is_prefetched {
+        true => (|object| Write::Unstage(object.into()), Write::Unstage),
+        false => (Write::copy, Write::Copy),
+    };
+    // They may cancel a commit of the old snapshot.
+    let command_logs = catch_up.command_logs.iter().cloned();
+    stages.add(Step::RollbackLogs, command_logs.map(bring_log));
+    order::remove_undone_completions(&mut stages, diff);
+    let deferred = catch_up.scan.deferred_names(table).into_iter();
+    stages.add_singly(
+        Step::RemoveSuperseded,
+        deferred.map(|name| Write::RunDeferred { name }),
+    );
+    stages.add(Step::RemoveSuperseded, catch_up.removals.iter().cloned());
+    for (step, gone) in [
+        (Step::RemoveUndoneFiles, &auxiliary.undone),
+        (Step::RemoveSuperseded, &auxiliary.superseded),
+        (Step::RemoveLost, &auxiliary.lost),
+    ] {
+        stages.add(step, gone.iter().map(|it| Write::delete(&it.key)));
+    }
+    order::remove_undone_pending(&mut stages, diff);
+    stages.add(Step::PartitionMarkers, catch_up.markers.iter().map(bring));
+    stages.add(
+        Step::AuxiliaryFiles,
+        auxiliary.copies.iter().map(|(it, _)| bring(it)),
+    );
+    // Hudi cannot open a table whose timeline folder is missing, however empty it is.
+    let layout = observed.source.layout();
+    let is_bare = !layout.is_v1() && table.source_timeline().iter().next().is_none();
+    let folder = is_bare.then(|| Write::folder(layout.instants_folder()));
+    stages.add(Step::TimelineFolder, folder);
+    order::copy_history(&mut stages, observed, &diff.history, bring);
+    let (plans, others): (Vec<_>, Vec<_>) = diff
+        .additions
+        .iter()
+        .partition(|file| file.is_runnable_plan());
+    order::copy_pending(&mut stages, others, bring);
+    order::publish(&mut stages, observed, diff, false, bring);
+    order::copy_pending(&mut stages, plans, bring);
+    order::remove_archived(&mut stages, diff);
+    order::remove_former_layout(&mut stages, diff);
+    order::prune_history(&mut stages, &diff.history);
+    table.nest(stages)
+}
+
+/// Sets the earlier bytes aside in `prepare`, and returns the put.
+fn put_properties(prepare: &mut Vec<Stage>, table: &TableDiff, bytes: Bytes) -> Vec<Stage> {
+    let current = table.observed.mirror.file.as_ref();
+    let (mut aside, mut put) = (Vec::new(), Vec::new());
+    aside.add(
+        Step::SetAside,
+        current
+            .filter(|it| it.bytes != bytes)
+            .map(|it| Write::set_aside(&it.object)),
+    );
+    put.add(
+        Step::Properties,
+        [Write::replace(
+            PROPERTIES,
+            bytes,
+            current.map(|it| &it.object),
+        )],
+    );
+    prepare.extend(table.nest(aside));
+    table.nest(put)
+}
+
+/// A redo plan may run twice, and its second run finds the first one's writes.
+fn repeatable(mut stage: Stage) -> Stage {
+    for write in &mut stage.writes {
+        match write {
+            Write::Put { condition, .. } => *condition = Condition::Always,
+            Write::Delete { if_match, .. } => *if_match = None,
+            _ => {}
+        }
+    }
+    stage
+}

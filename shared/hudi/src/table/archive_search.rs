@@ -1,0 +1,145 @@
+//! Looking for instants in a table's archive without reading all of it.
+
+use std::collections::BTreeSet;
+
+use lakemirror_engine::reader::read_all;
+use lakemirror_engine::{Reader, Result};
+
+use super::archive::Contents;
+use super::instant::Unreadable;
+use super::layout::{HistoryFileName, archive_number, file_name};
+use super::state::TableState;
+
+/// V1 archives say nothing in their names, so they are read newest first, this many at a time.
+const ARCHIVES_AT_ONCE: usize = 8;
+
+/// Those of `times` at which the table's archive holds a completed instant.
+pub(crate) async fn archived_among<'t>(
+    table: &TableState,
+    times: &BTreeSet<&'t str>,
+) -> Result<BTreeSet<&'t str>> {
+    let mut search = ArchiveSearch::new(&table.reader);
+    if !times.is_empty() {
+        let mut keys = table.archive_keys().await?.unwrap_or_default();
+        keys.reverse();
+        search.find(&keys, times).await?;
+    }
+    let is_archived = |time: &&str| search.contents.archived.contains_key(*time);
+    Ok(times.iter().copied().filter(is_archived).collect())
+}
+
+/// Reads one table's history files as far as needed, each at most once.
+pub(crate) struct ArchiveSearch {
+    reader: Reader,
+    pub tried: BTreeSet<String>,
+    pub contents: Contents,
+    pub damaged: Vec<(String, Unreadable)>,
+}
+
+impl ArchiveSearch {
+    pub fn new(reader: &Reader) -> Self {
+        Self {
+            reader: reader.clone(),
+            tried: BTreeSet::new(),
+            contents: Contents::default(),
+            damaged: Vec::new(),
+        }
+    }
+
+    /// Returns the newest time that these files hold.
+    pub async fn read(&mut self, keys: &[String]) -> Result<Option<String>> {
+        let keys: Vec<&String> = keys
+            .iter()
+            .filter(|key| self.tried.insert((*key).clone()))
+            .collect();
+        let reads: Vec<_> = keys
+            .iter()
+            .map(|key| Contents::read(&self.reader, key))
+            .collect();
+        let mut newest = None;
+        for (key, contents) in keys.into_iter().zip(read_all(reads).await?) {
+            match contents {
+                Ok(contents) => {
+                    newest = newest.max(contents.archived.keys().next_back().cloned());
+                    self.contents.extend(contents);
+                }
+                Err(Unreadable::Gone) => {}
+                Err(damage) => self.damaged.push((key.clone(), damage)),
+            }
+        }
+        Ok(newest)
+    }
+
+    /// Reads as much of `keys`, which come newest first, as it takes to meet all `times`.
+    pub async fn find(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
+        match keys
+            .iter()
+            .any(|key| archive_number(file_name(key)).is_some())
+        {
+            true => self.in_archives(keys, times).await,
+            false => {
+                self.in_spanning(keys, times).await?;
+                self.in_any(keys, times).await
+            }
+        }
+    }
+
+    /// Reads V1 archives, given newest first, until all `times` are met or left far behind.
+    pub async fn in_archives(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
+        let untried: Vec<String> = keys
+            .iter()
+            .filter(|key| !self.tried.contains(*key))
+            .cloned()
+            .collect();
+        let (first, rest) = untried.split_at(untried.len().min(1));
+        for (index, batch) in [first]
+            .into_iter()
+            .chain(rest.chunks(ARCHIVES_AT_ONCE))
+            .enumerate()
+        {
+            let Some(oldest) = self.oldest_unmet(times) else {
+                break;
+            };
+            let newest = self.read(batch).await?;
+            if index > 0 && newest.is_none_or(|newest| newest.as_str() < oldest) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the parquets whose names span any of `times`.
+    pub async fn in_spanning(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
+        let spans = |name: HistoryFileName| {
+            times
+                .iter()
+                .any(|time| name.spans(time) && !self.contents.mentions(time))
+        };
+        let spanning = keys
+            .iter()
+            .filter(|key| HistoryFileName::parse(file_name(key)).is_some_and(spans));
+        self.read(&spanning.cloned().collect::<Vec<_>>())
+            .await
+            .map(drop)
+    }
+
+    /// Reads further parquets, newest first, until all `times` are met. Names do not always bound
+    /// their content, and a rollback is archived later than its target would have been.
+    pub async fn in_any(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
+        let mut keys = keys.to_vec();
+        keys.sort();
+        while self.oldest_unmet(times).is_some()
+            && let Some(key) = keys.pop()
+        {
+            self.read(&[key]).await?;
+        }
+        Ok(())
+    }
+
+    fn oldest_unmet<'t>(&self, times: &BTreeSet<&'t str>) -> Option<&'t str> {
+        times
+            .iter()
+            .copied()
+            .find(|time| !self.contents.mentions(time))
+    }
+}

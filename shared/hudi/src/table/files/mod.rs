@@ -1,0 +1,11 @@
+//! Which data files a table needs, and why each other one is there.
+
+mod index;
+mod named;
+mod range;
+mod written;
+
+pub(crate) use index::{FileIndex, FileStatus};
+pub(crate) use named::Named;
+pub(crate) use range::{FILES_PER_RANGE, Holder, data_objects};
+pub(crate) use written::InstantFiles;

@@ -1,0 +1,151 @@
+//! Scrubs and resyncs: what they mend, what they refuse, and that the table stays online.
+
+use std::num::NonZeroUsize;
+
+use lakemirror_engine::{Depth, Scope, TableState, reserved};
+use lakemirror_test_support::Recording;
+
+use crate::reading::PROPERTIES;
+use crate::rig::Rig;
+use crate::unrecorded::{base, drop_partition};
+use crate::verify::{Look, damage, mirrored, verify};
+use crate::writing::{P6, Writer, f, p8};
+
+fn stay_online(rig: &Rig) {
+    rig.faults().check = Some(Box::new(|files| assert!(files.contains_key(PROPERTIES))));
+}
+
+fn two_partitions(rig: &Rig) -> Writer<'_> {
+    let table = Writer::create(rig, "", &p8());
+    table.write(1, "commit", &[base("a", "f1", 1)]);
+    table.write(2, "commit", &[base("b", "f2", 2)]);
+    table
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scrub_mends_nothing_while_real_tables_are_followed() {
+    for name in ["v6_mor", "v9_services", "v9_indexes"] {
+        let rig = Rig::new(Scope::Table);
+        for (number, step) in Recording::load(name).steps.iter().enumerate() {
+            step.apply(rig.memory(), &rig.subscription.source);
+            rig.event().await;
+            if number % 3 == 0 {
+                assert_eq!(rig.scrub().await, 0, "{name}: {}", step.label);
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn markers_placeholders_files_and_history_come_back_with_the_table_online() {
+    let (mut rig, _) = mirrored("v9_cow", None, Scope::Table).await;
+    rig.subscription.settings.files_per_plan = NonZeroUsize::new(7).unwrap();
+    let sound = rig.mirror();
+    let is_lost = |key: &&String| {
+        key.ends_with("partition_metadata") || key.ends_with("_0-0-0") || key.ends_with(".parquet")
+    };
+    let lost: Vec<&String> = sound.keys().filter(is_lost).collect();
+    lost.iter()
+        .for_each(|key| rig.memory().remove(&rig.subscription.mirror, key));
+    stay_online(&rig);
+    assert_eq!(rig.scrub().await, lost.len() as u64);
+    assert_eq!(rig.mirror(), sound);
+}
+
+#[tokio::test]
+async fn rows_of_a_dropped_partition_that_came_back_are_removed() {
+    let rig = Rig::new(Scope::Table);
+    let table = two_partitions(&rig);
+    let dropped: Vec<_> = rig
+        .source()
+        .into_iter()
+        .filter(|(key, _)| key.starts_with("a/"))
+        .collect();
+    drop_partition(&table, 3, &["f1"]);
+    rig.remove("a/");
+    table.commits([4]);
+    table.archive(1..=3);
+    rig.sync().await;
+    for (key, bytes) in dropped {
+        rig.memory().insert(&rig.subscription.mirror, &key, bytes);
+    }
+    assert!(
+        damage(verify(&rig, Look::Sizes).await)[0]
+            .detail
+            .contains("return its rows")
+    );
+    assert_eq!(rig.scrub().await, 2);
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_lost_partition_holds_the_table_until_it_is_back_or_accepted() {
+    for is_accepted in [false, true] {
+        let mut rig = Rig::new(Scope::Table);
+        rig.subscription.settings.files_per_plan = NonZeroUsize::MIN;
+        let table = two_partitions(&rig);
+        rig.sync().await;
+        let (before, lost) = (rig.mirror(), base("a", "f1", 1));
+        rig.remove("a/");
+        assert!(rig.scrub_holds().await.object.ends_with(&lost));
+        // The source goes on, and its cleaner could have taken any file.
+        table.commits([3, 4]);
+        table.clean(5, &[f(3)], &serde_json::json!({}));
+        assert_eq!(rig.pass(Depth::Event).await.state, TableState::Held);
+        assert_eq!(rig.mirror(), before);
+        if is_accepted {
+            rig.resync().await;
+            assert!(
+                rig.kept(reserved::ASIDE)
+                    .contains(&(lost.clone(), "PAR1".into()))
+            );
+            assert!(!rig.mirror().contains_key(&lost));
+        } else {
+            table.put_files(&[lost]);
+            rig.event().await;
+            assert_eq!(rig.mirror(), rig.source());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_the_source_cut_short_is_never_copied_over_the_whole_one() {
+    let rig = Rig::new(Scope::Table);
+    two_partitions(&rig);
+    rig.sync().await;
+    let cut = base("a", "f1", 1);
+    rig.put(&cut, "PA");
+    assert!(rig.scrub_holds().await.object.ends_with(&cut));
+    rig.resync().await;
+    assert_eq!(rig.kept(reserved::ASIDE), [(cut, "PAR1".into())]);
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_resync_leaves_a_healthy_replica_online_and_catches_it_up() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", P6);
+    table.commits([1]);
+    rig.sync().await;
+    stay_online(&rig);
+    table.commits([2]);
+    rig.resync().await;
+    assert_eq!(rig.mirror(), rig.source());
+    rig.requests();
+    rig.resync().await;
+    assert_eq!(rig.writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_table_that_is_re_created_during_a_hold_is_followed() {
+    let mut rig = Rig::new(Scope::Table);
+    rig.subscription.follow_recreated = true;
+    two_partitions(&rig);
+    rig.sync().await;
+    rig.remove("a/");
+    rig.scrub_holds().await;
+    rig.remove("");
+    Writer::create(&rig, "", &p8()).commits([7]);
+    assert_eq!(rig.event().await.generation, 2);
+    assert_eq!(rig.mirror(), rig.source());
+}
