@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lakemirror_aws::Aws;
+use lakemirror_engine::Problem;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::tls::TlsConfig;
+
+use crate::{lifecycle, properties};
 
 const ATTEMPTS: u32 = 4;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,15 +34,38 @@ pub struct Request {
     request_id: String,
     #[serde(default)]
     logical_resource_id: String,
-    pub physical_resource_id: Option<String>,
+    physical_resource_id: Option<String>,
     #[serde(default)]
-    pub resource_properties: Value,
+    resource_properties: Value,
     #[serde(default)]
-    pub old_resource_properties: Value,
+    old_resource_properties: Value,
 }
 
 impl Request {
-    pub fn physical_id(&self) -> &str {
+    /// Returns the resource's physical id, which is the subscription's. When an update changes the
+    /// source or the mirror it changes too, and CloudFormation then deletes the old one.
+    pub async fn apply(self, aws: Aws) -> Result<String, Problem> {
+        let json = &self.resource_properties;
+        match self.request_type.as_str() {
+            "Create" | "Update" => {
+                let former_role = properties::role(&self.old_resource_properties);
+                lifecycle::subscribe(&aws, json, former_role, Duration::ZERO).await
+            }
+            // Nothing is parsed: the rollback of a refused creation brings the same bad
+            // properties, and must succeed.
+            "Delete" => {
+                lifecycle::unsubscribe(&aws, self.physical_id(), properties::role(json)).await?;
+                Ok(self.physical_id().to_owned())
+            }
+            other => Err(Problem::invalid(
+                format!("`{other}`"),
+                "there is no such request type",
+                "Call this function only from CloudFormation or Terraform",
+            )),
+        }
+    }
+
+    fn physical_id(&self) -> &str {
         (self.physical_resource_id.as_deref()).unwrap_or(NEVER_CREATED)
     }
 

@@ -4,36 +4,24 @@ use std::time::Duration;
 
 use lakemirror_aws::{Aws, DynamoState, SqsQueue};
 use lakemirror_engine::{Problem, Queue, Result, StateStore, Subscription, Work};
+use serde_json::Value;
 
-use crate::cloudformation::Request;
 use crate::notifications;
 use crate::properties::{self, Properties};
 
-/// Returns the resource's physical id, which is the subscription's. When an update changes the
-/// source or the mirror it changes too, and CloudFormation then deletes the old one.
-pub async fn apply(aws: Aws, request: Request) -> Result<String> {
-    let state = DynamoState::new(&aws, &setting("LAKEMIRROR_STATE_TABLE")?);
-    match request.request_type.as_str() {
-        "Create" | "Update" => subscribe(&aws, &state, &request).await,
-        "Delete" => unsubscribe(&state, &request).await,
-        other => Err(Problem::invalid(
-            format!("`{other}`"),
-            "there is no such request type",
-            "Call this function only from CloudFormation",
-        )),
-    }
-}
-
-async fn subscribe(aws: &Aws, state: &dyn StateStore, request: &Request) -> Result<String> {
-    let properties = Properties::parse(&request.resource_properties)?;
+/// Stores a subscription, or changes one that has its role or `former_role`. Returns its id.
+pub async fn subscribe(
+    aws: &Aws,
+    json: &Value,
+    former_role: Option<&str>,
+    sweep_delay: Duration,
+) -> Result<String> {
+    let state = &state(aws)?;
+    let properties = Properties::parse(json)?;
     let subscription = &properties.subscription;
     let id = subscription.id();
     let before = stored(state, &id).await?;
-    let ours = [
-        &request.resource_properties,
-        &request.old_resource_properties,
-    ]
-    .map(properties::role);
+    let ours = [properties::role(json), former_role];
     if let Some(role) = before.as_ref().and_then(|other| other.role.as_deref())
         && !ours.contains(&Some(role))
     {
@@ -58,7 +46,7 @@ async fn subscribe(aws: &Aws, state: &dyn StateStore, request: &Request) -> Resu
             notifications::turn_on_eventbridge(aws, role, bucket).await?;
         }
         let sweep = Work::sweep(Some(id.clone()));
-        backfill.send(vec![sweep], Duration::ZERO).await
+        backfill.send(vec![sweep], sweep_delay).await
     };
     if let Err(problem) = started.await {
         match before {
@@ -70,16 +58,20 @@ async fn subscribe(aws: &Aws, state: &dyn StateStore, request: &Request) -> Resu
     Ok(id)
 }
 
-/// The bucket's events stay on, as others may depend on them. Nothing is parsed: the rollback of
-/// a refused creation brings the same bad properties, and must succeed.
-async fn unsubscribe(state: &dyn StateStore, request: &Request) -> Result<String> {
-    let role = properties::role(&request.resource_properties);
-    if let Some(subscription) = stored(state, request.physical_id()).await?
+/// Removes the subscription if it has this role. The bucket's events stay on, as others may depend
+/// on them.
+pub async fn unsubscribe(aws: &Aws, id: &str, role: Option<&str>) -> Result<()> {
+    let state = &state(aws)?;
+    if let Some(subscription) = stored(state, id).await?
         && subscription.role.as_deref() == role
     {
         subscription.remove(state).await?;
     }
-    Ok(request.physical_id().to_owned())
+    Ok(())
+}
+
+fn state(aws: &Aws) -> Result<DynamoState> {
+    Ok(DynamoState::new(aws, &setting("LAKEMIRROR_STATE_TABLE")?))
 }
 
 async fn stored(state: &dyn StateStore, id: &str) -> Result<Option<Subscription>> {
@@ -88,6 +80,6 @@ async fn stored(state: &dyn StateStore, id: &str) -> Result<Option<Subscription>
 }
 
 fn setting(name: &str) -> Result<String> {
-    let remedy = "Deploy this function with template.yaml";
+    let remedy = "Deploy this function with template.yaml or infra/terraform/stack";
     std::env::var(name).map_err(|error| Problem::invalid(name, error, remedy))
 }

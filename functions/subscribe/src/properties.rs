@@ -1,8 +1,8 @@
-//! The resource's properties. CloudFormation sends every one as a string.
+//! The resource's properties. Each is a string, but Terraform sends globs as lists.
 
 use std::str::FromStr;
 
-use lakemirror_engine::{Location, Problem, Result, Subscription};
+use lakemirror_engine::{Location, Problem, Result, Scope, Subscription};
 use serde_json::Value;
 
 #[derive(Debug)]
@@ -20,8 +20,8 @@ impl Properties {
             fields.bucket("Mirror")?,
             (fields.parsed("Scope", "timeline or table")?).unwrap_or_default(),
         );
-        subscription.include = split_globs(fields.text("Include").unwrap_or_default());
-        subscription.exclude = split_globs(fields.text("Exclude").unwrap_or_default());
+        subscription.include = fields.globs("Include")?;
+        subscription.exclude = fields.globs("Exclude")?;
         subscription.adopt = fields.flag("Adopt")?;
         subscription.follow_recreated = fields.flag("FollowRecreated")?;
         if let Some(size) = fields.parsed("CleanBatchPartitions", "a whole number above 0")? {
@@ -41,6 +41,15 @@ pub fn role(json: &Value) -> Option<&str> {
     Fields(json).text("Role")
 }
 
+/// Needs only the source and the mirror to be valid.
+pub fn subscription_id(json: &Value) -> Result<String> {
+    let (source, mirror) = (
+        Fields(json).bucket("Source")?,
+        Fields(json).bucket("Mirror")?,
+    );
+    Ok(Subscription::new(source, mirror, Scope::default()).id())
+}
+
 struct Fields<'a>(&'a Value);
 
 impl<'a> Fields<'a> {
@@ -55,6 +64,14 @@ impl<'a> Fields<'a> {
 
     fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.parsed(name, "true or false")?.unwrap_or(false))
+    }
+
+    fn globs(&self, name: &str) -> Result<Vec<String>> {
+        match &self.0[name] {
+            list @ Value::Array(_) => serde_json::from_value(list.clone())
+                .map_err(|_| self.wrong(name, "a list of globs")),
+            _ => Ok(split_globs(self.text(name).unwrap_or_default())),
+        }
     }
 
     fn bucket(&self, name: &str) -> Result<Location> {
@@ -101,6 +118,18 @@ mod tests {
     fn commas_inside_a_glob_do_not_split_it() {
         let properties = with("Include", "sales/{eu,us}/*, logs,").unwrap();
         assert_eq!(properties.subscription.include, ["sales/{eu,us}/*", "logs"]);
+    }
+
+    #[test]
+    fn a_list_of_globs_is_taken_as_it_is() {
+        let mut json = json!({ "Source": "s3://lake", "Mirror": "s3://copy", "Exclude": ["a,b"] });
+        let subscription = Properties::parse(&json).unwrap().subscription;
+        assert_eq!(subscription.exclude, ["a,b"]);
+
+        json["Exclude"] = json!([null]);
+        let problem = Properties::parse(&json).unwrap_err().to_string();
+        assert!(problem.contains("Exclude"), "{problem}");
+        assert_eq!(subscription_id(&json).unwrap(), subscription.id());
     }
 
     #[test]
