@@ -68,7 +68,8 @@ def to_run(block):
 BLOCKS = {
     f"{page} {number}": commands
     for page in PAGES
-    if page not in STACK_PAGES
+    # tests/terraform runs the commands of its page.
+    if page not in [*STACK_PAGES, "docs/terraform.md"]
     for number, block in enumerate(shell_blocks(page), 1)
     if (commands := [it for it in to_run(block) if not it.startswith("sam ")])
 }
