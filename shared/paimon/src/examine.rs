@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use lakemirror_engine::{Result, Scope};
 
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, find_stand_ins};
 use crate::layout::{File, Layout};
 use crate::manifests::{Flaw, Manifests, Root};
 use crate::metadata::Schema;
-use crate::names::{Item, Name};
+use crate::names::{Branch, Item, Name};
 use crate::records::Records;
 use crate::walk::Walk;
 
 /// A flaw, and the records that suffer from it.
-pub struct Wound {
+pub struct Damage {
     pub flaw: Flaw,
     pub records: Vec<Name>,
 }
@@ -21,7 +21,7 @@ pub struct Wound {
 #[derive(Default)]
 pub struct Examination {
     /// By the key of the flawed object.
-    pub wounds: BTreeMap<String, Wound>,
+    pub damage: BTreeMap<String, Damage>,
     /// Each file that a root reaches, by its real key where it is there, with one such root.
     pub reached: BTreeMap<String, (File, Name)>,
     /// Some root could not be followed, so `reached` may lack files.
@@ -33,7 +33,7 @@ impl Examination {
     pub async fn of(
         records: &Records<'_>,
         names: &[Name],
-        inventory: &Inventory,
+        inventory: &mut Inventory,
         scope: Scope,
     ) -> Result<Self> {
         let mut found = Self::default();
@@ -43,19 +43,22 @@ impl Examination {
                 continue;
             };
             let decoded = match name.item {
-                Item::Schema(_) => {
-                    Schema::decode(bytes).map(|it| schema = schema.take().or(Some(it)))
-                }
+                // Names are in order, so the main branch's newest schema is the one that stays.
+                Item::Schema(_) => Schema::decode(bytes).map(|decoded| {
+                    if name.branch == Branch::Main || schema.is_none() {
+                        schema = Some(decoded);
+                    }
+                }),
                 _ if name.item.is_root() => records.root(name).map(|root| roots.push(root)),
                 _ => Ok(()),
             };
             if let Err(error) = decoded {
                 found.is_partial = true;
-                found.wound(name, Flaw::undecodable(&name.to_string(), &error));
+                found.note(name, Flaw::undecodable(&name.to_string(), &error));
             }
         }
         for root in roots.iter().filter(|root| !records.has(&root.schema())) {
-            found.wound(&root.name, Flaw::missing(&root.schema().to_string()));
+            found.note(&root.name, Flaw::missing(&root.schema().to_string()));
         }
         let Some(schema) = schema else {
             found.is_partial = true;
@@ -64,6 +67,8 @@ impl Examination {
         roots.sort_by_key(|root| root.snapshot.id);
         let mut manifests = Manifests::new(vec![records.reader], Layout::of(&schema), scope);
         manifests.load(&roots, None).await?;
+        let partitioning = &manifests.layout.partitioning;
+        find_stand_ins(&mut [inventory], partitioning, manifests.named_files());
         let mut walk = Walk::new(&manifests);
         for root in &roots {
             found.follow(&mut walk, root, inventory);
@@ -76,7 +81,7 @@ impl Examination {
             Ok(reach) => reach,
             Err(flaw) => {
                 self.is_partial = true;
-                return self.wound(&root.name, flaw);
+                return self.note(&root.name, flaw);
             }
         };
         let present = reach
@@ -89,12 +94,10 @@ impl Examination {
             .chain(present)
             .filter_map(|file| inventory.check(file).err())
         {
-            self.wound(&root.name, flaw);
+            self.note(&root.name, flaw);
         }
         for file in reach.files() {
-            let key = inventory
-                .find(file)
-                .map_or(&*file.key, |object| &object.key);
+            let key = inventory.key_of(file);
             // The newest root is the last to expire.
             self.reached
                 .insert(key.to_owned(), (file.clone(), root.name.clone()));
@@ -102,10 +105,10 @@ impl Examination {
         walk.settle(root, |file| inventory.check(file).is_ok());
     }
 
-    fn wound(&mut self, record: &Name, flaw: Flaw) {
-        let wound = self.wounds.entry(flaw.key.clone());
-        wound
-            .or_insert(Wound {
+    fn note(&mut self, record: &Name, flaw: Flaw) {
+        let damage = self.damage.entry(flaw.key.clone());
+        damage
+            .or_insert(Damage {
                 flaw,
                 records: Vec::new(),
             })
@@ -114,8 +117,8 @@ impl Examination {
     }
 
     pub fn is_broken(&self, record: &Name) -> bool {
-        self.wounds
+        self.damage
             .values()
-            .any(|wound| wound.records.contains(record))
+            .any(|damage| damage.records.contains(record))
     }
 }

@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::promotion::{Commit, Promotion};
-use lakemirror_engine::{Location, Problem, Reader, Result, Scope, Time, Write};
+use lakemirror_engine::{Location, Problem, Reader, Result, Scope, Time, Write, reserved};
 
 use crate::examine::Examination;
 use crate::inventory::Inventory;
 use crate::manifests::Root;
 use crate::metadata::Schema;
-use crate::names::{Chain, Item, Line, Name, last_segment};
+use crate::names::{BRANCHES, Branch, Chain, Item, Name, last_segment};
+use crate::options;
 use crate::records::Records;
+use crate::step::Step;
 
 /// The commit identifier of every batch writer.
 const BATCH: i64 = i64::MAX;
@@ -25,12 +27,12 @@ async fn load_all(table: &Reader) -> Result<Records<'_>> {
     Ok(records)
 }
 
-/// The snapshots of a line that can be decoded, oldest first.
-fn snapshots(records: &Records, line: &Line) -> Vec<Root> {
-    let ids = records.ids(line, Chain::Snapshots).into_iter();
+/// The snapshots of a branch that can be decoded, oldest first.
+fn snapshots(records: &Records, branch: &Branch) -> Vec<Root> {
+    let ids = records.ids(branch, Chain::Snapshots).into_iter();
     ids.filter_map(|id| {
         records
-            .root(&line.name(Item::Link(Chain::Snapshots, id)))
+            .root(&branch.name(Item::Numbered(Chain::Snapshots, id)))
             .ok()
     })
     .collect()
@@ -46,7 +48,7 @@ fn commit(root: &Root) -> Commit {
 
 pub async fn promotion(mirror: &Reader) -> Result<Promotion> {
     let mut records = load_all(mirror).await?;
-    let inventory = Inventory::list(mirror, Scope::Table).await?;
+    let mut inventory = Inventory::list(mirror, Scope::Table).await?;
     let refusal = |key: &str, cause: String| {
         let remedy = "Let a pass finish, or see what `lakemirror verify` finds in the mirror";
         Err(Problem::refused(
@@ -55,23 +57,38 @@ pub async fn promotion(mirror: &Reader) -> Result<Promotion> {
             remedy,
         ))
     };
-    let newest = records.newest_snapshot(&Line::Main);
-    if records.schema_ids(&Line::Main).is_empty()
-        || newest.is_none() && inventory.objects().next().is_some()
+    let unfinished = || refusal("", "its first copy has not finished".to_owned());
+    if records.first_schema().is_none() {
+        return unfinished();
+    }
+    let schema = records.schema(&Branch::Main).await?;
+    let heads = records.heads(&schema);
+    if heads.is_empty()
+        && inventory.files().next().is_some()
+        && !has_dropped_a_branch(mirror).await?
     {
-        return refusal("", "its first copy has not finished".to_owned());
+        return unfinished();
+    }
+    for branch in options::branches_read(&schema) {
+        if records.schema_ids(&branch).is_empty() {
+            let key = branch.name(Item::Schema(0)).to_string();
+            return refusal(
+                &key,
+                "the table's options name this branch, which is missing".to_owned(),
+            );
+        }
     }
     let names: Vec<Name> = records.names().cloned().collect();
     let mut promotion = Promotion::default();
-    for (key, wound) in Examination::of(&records, &names, &inventory, Scope::Table)
+    for (key, damage) in Examination::of(&records, &names, &mut inventory, Scope::Table)
         .await?
-        .wounds
+        .damage
     {
-        let cause = format!("it {}", wound.flaw.cause);
+        let cause = format!("it {}", damage.flaw.cause);
         let is_vital = |name: &Name| {
-            Some(name) == newest.as_ref() || name.line == Line::Main && !name.item.is_root()
+            heads.contains(name) || name.branch == Branch::Main && !name.item.is_root()
         };
-        if wound.records.iter().any(is_vital) {
+        if damage.records.iter().any(is_vital) {
             return refusal(&key, cause);
         }
         let remedy = "The newest snapshot is whole; do not read the older one, tag or branch that needs this";
@@ -80,32 +97,45 @@ pub async fn promotion(mirror: &Reader) -> Result<Promotion> {
             .push(Problem::invalid(mirror.url(&key), cause, remedy));
     }
 
-    for line in records.lines() {
-        promotion
-            .stages
-            .one_by_one("hint", mend_hints(&records, &line));
+    for branch in records.branches() {
+        let hints = mend_hints(&records, &branch);
+        promotion.stages.one_by_one(Step::Hint.into(), hints);
     }
-    let main = snapshots(&records, &Line::Main);
-    promotion.last_commit = main.last().map(commit);
-    promotion.stream_checkpoint = main.iter().rev().find_map(|Root { snapshot, .. }| {
+    let mut commits: Vec<Root> = (heads.iter())
+        .flat_map(|head| snapshots(&records, &head.branch))
+        .collect();
+    if heads.len() > 1 {
+        commits.sort_by_key(|root| root.snapshot.time_millis);
+    }
+    promotion.last_commit = commits.last().map(commit);
+    promotion.stream_checkpoint = commits.iter().rev().find_map(|Root { snapshot, .. }| {
         let checkpoint = snapshot.commit_identifier.filter(|id| *id != BATCH)?;
         Some(format!(
             "checkpoint {checkpoint} of commit user {}",
             snapshot.commit_user.as_ref()?
         ))
     });
-    promotion.warnings.extend(options_with_paths(
-        &records.schema(&Line::Main).await?,
-        mirror,
-    ));
+    promotion
+        .warnings
+        .extend(options_with_paths(&schema, mirror));
+    promotion
+        .warnings
+        .extend(options::outside_blobs(mirror, &schema));
     promotion.catalog_statements = catalog_statements(&mirror.location());
     Ok(promotion)
 }
 
+/// A table whose only snapshots were those of a dropped branch is empty, and keeps their files.
+async fn has_dropped_a_branch(mirror: &Reader) -> Result<bool> {
+    let kept = mirror.objects(reserved::ASIDE).await?;
+    let mut originals = kept.iter().filter_map(|it| reserved::original(&it.key));
+    Ok(originals.any(|(_, key)| key.starts_with(BRANCHES)))
+}
+
 /// A pass may have stopped between a snapshot and its hints. Below a gap, a writer that trusted
 /// LATEST would fill ids under snapshots that already exist.
-fn mend_hints(records: &Records, line: &Line) -> Vec<Write> {
-    let ids = records.ids(line, Chain::Snapshots);
+fn mend_hints(records: &Records, branch: &Branch) -> Vec<Write> {
+    let ids = records.ids(branch, Chain::Snapshots);
     let Some(&newest) = ids.last() else {
         return Vec::new();
     };
@@ -115,8 +145,8 @@ fn mend_hints(records: &Records, line: &Line) -> Vec<Write> {
         .last()
         .unwrap_or(newest)..=newest;
     let (latest, earliest) = (
-        line.name(Item::Latest(Chain::Snapshots)),
-        line.name(Item::Earliest(Chain::Snapshots)),
+        branch.name(Item::Latest(Chain::Snapshots)),
+        branch.name(Item::Earliest(Chain::Snapshots)),
     );
     let put = |name: &Name, id: u64| {
         Write::replace(name.to_string(), id.to_string().into(), records.get(name))
@@ -174,7 +204,7 @@ fn catalog_statements(table: &Location) -> Vec<String> {
     }
 }
 
-/// On each line, the snapshots after the last one that the promoted table still has in any form.
+/// On each branch, the snapshots after the last one that the promoted table still has in any form.
 pub async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {
     let (former, promoted) = futures::try_join!(load_all(former), load_all(promoted))?;
     let roots = promoted
@@ -185,8 +215,8 @@ pub async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<Commit>>
         .map(|root| root.snapshot.delta_manifest_list)
         .collect();
     let mut commits = Vec::new();
-    for line in former.lines() {
-        let snapshots = snapshots(&former, &line);
+    for branch in former.branches() {
+        let snapshots = snapshots(&former, &branch);
         let after = snapshots
             .rsplit(|root| shared.contains(&root.snapshot.delta_manifest_list))
             .next();

@@ -1,12 +1,14 @@
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
+use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::{ListRequest, Page};
-use lakemirror_engine::verification::Check;
-use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope};
+use lakemirror_engine::verification::{Check, LeftBehind};
+use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
-use crate::names::{Item, Line, MANIFESTS, Name, split_line};
+use crate::names::{Branch, Item, MANIFESTS, Name, split_branch};
 use crate::records::Records;
+use crate::step::Step;
 
 /// Apache Paimon tables in a file system catalog.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,33 +27,33 @@ impl Format for Paimon {
 
     /// Only a branch: a table may well be called `snapshot` or `tag`.
     fn enclosing_table<'p>(&self, path: &'p str) -> Option<&'p str> {
-        let (table, line) = split_line(path);
-        (line != Line::Main).then_some(table)
+        let (table, branch) = split_branch(path);
+        (branch != Branch::Main).then_some(table)
     }
 
     async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool> {
         // Partitions can fill the first page.
         let may_have =
             |name| first_page.next.is_some() || first_page.folders.iter().any(|it| it == name);
-        let first_schema = Line::Main.name(Item::Schema(0)).to_string();
-        if may_have("schema/") && folder.head(&first_schema).await?.is_some() {
+        if may_have("schema/") && has_record(folder, "schema/schema-").await? {
             return Ok(true);
         }
         // A table that has lost its schemas must be reported, not passed over.
-        if !may_have("snapshot/") || !may_have(MANIFESTS) {
-            return Ok(false);
-        }
-        let snapshots = folder
-            .page(&ListRequest::delimited("snapshot/snapshot-"))
-            .await?;
-        Ok(snapshots
-            .objects
-            .iter()
-            .any(|object| Name::parse(&object.key).is_some()))
+        Ok(may_have("snapshot/")
+            && may_have(MANIFESTS)
+            && has_record(folder, "snapshot/snapshot-").await?)
     }
 
     async fn plan(&self, context: Context<'_>) -> Result<Plan> {
         crate::plan::plan(context).await
+    }
+
+    async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
+        crate::scrub::scrub(context).await
+    }
+
+    fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
+        stage.purpose.parse().ok().map(Step::kind)
     }
 
     async fn is_unchanged(&self, source: &Reader, _: Scope, cursor: &Cursor) -> Result<bool> {
@@ -65,11 +67,11 @@ impl Format for Paimon {
             let chosen = records.iter().filter(|(name, _)| is_in(&name.item));
             chosen.map(|(_, object)| object.clone()).collect()
         };
-        let (first_schema, other_schemas) = group(|item| matches!(item, Item::Schema(_)))
+        let (main_schemas, other_schemas) = group(|item| matches!(item, Item::Schema(_)))
             .into_iter()
-            .partition(|object| object.key == "schema/schema-0");
+            .partition(|object| object.key.starts_with("schema/"));
         Ok(vec![
-            first_schema,
+            main_schemas,
             other_schemas,
             group(Item::is_pointer),
             group(Item::is_root),
@@ -78,11 +80,19 @@ impl Format for Paimon {
     }
 
     async fn history(&self, table: &Reader, query: &Query) -> Result<History> {
-        crate::history::read(table, query).await
+        crate::activity::read(table, query).await
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<()> {
-        crate::verify::verify(check).await
+        crate::verify::verify(check, None).await
+    }
+
+    async fn account(
+        &self,
+        check: Check<'_>,
+        left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
+    ) -> Result<()> {
+        crate::verify::verify(check, Some(left_behind)).await
     }
 
     async fn promotion(&self, mirror: &Reader, _: PromotionOptions) -> Result<Promotion> {
@@ -91,5 +101,18 @@ impl Format for Paimon {
 
     async fn stranded(&self, former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {
         crate::failover::stranded(former, promoted).await
+    }
+}
+
+/// Whether any record's key starts with `prefix`. Pages are read only until one shows it.
+async fn has_record(folder: &Reader, prefix: &str) -> Result<bool> {
+    let mut request = ListRequest::delimited(prefix);
+    loop {
+        let page = folder.page(&request).await?;
+        let is_found = page.objects.iter().any(|it| Name::parse(&it.key).is_some());
+        request.token = page.next;
+        if is_found || request.token.is_none() {
+            return Ok(is_found);
+        }
     }
 }

@@ -1,53 +1,61 @@
-//! The write-once files that one side really holds.
+//! The objects that one side really holds, and which of them is the file that metadata names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use lakemirror_engine::{Object, Reader, Result, Scope, reserved};
 
-use crate::layout::{File, is_file_key};
+use crate::kinds::{Kind, Kinds};
+use crate::layout::{File, Tier, bucket_of};
 use crate::manifests::Flaw;
-use crate::names::{MANIFESTS, last_segment};
+use crate::names::{INDEXES, MANIFESTS, last_segment};
+use crate::partition::Partitioning;
 
 pub struct Inventory {
-    /// By file name, which is nearly always unique.
-    by_name: BTreeMap<String, Vec<Object>>,
+    /// In key order, without lakemirror's own folder.
+    objects: Vec<(Object, Kind)>,
+    /// The real keys of files that are not where Java would have put them.
+    stand_ins: BTreeMap<Arc<str>, String>,
+}
+
+/// The folder that holds every write-once file of a scope.
+pub fn folder_of(scope: Scope) -> &'static str {
+    if scope == Scope::Table { "" } else { MANIFESTS }
 }
 
 impl Inventory {
     pub async fn list(reader: &Reader, scope: Scope) -> Result<Self> {
-        let prefix = if scope == Scope::Table { "" } else { MANIFESTS };
-        Ok(Self::of(reader.objects(prefix).await?))
+        Ok(Self::of(reader.objects(folder_of(scope)).await?))
     }
 
-    pub fn of(objects: Vec<Object>) -> Self {
-        // Another table, mirrored into a folder of this one, has files that look just the same.
-        let inner_tables: Vec<String> = (objects.iter())
-            .filter_map(|object| object.key.strip_suffix(reserved::MARKER))
-            .filter(|folder| !folder.is_empty())
-            .map(str::to_owned)
-            .collect();
-        let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        for object in objects {
-            let is_inner = inner_tables
-                .iter()
-                .any(|table| object.key.starts_with(table));
-            if is_file_key(&object.key) && !is_inner {
-                by_name
-                    .entry(last_segment(&object.key).1.to_owned())
-                    .or_default()
-                    .push(object);
-            }
+    pub fn of(mut objects: Vec<Object>) -> Self {
+        let kinds = Kinds::among(&objects);
+        objects.retain(|object| !reserved::is_reserved(&object.key));
+        objects.sort_by(|left, right| left.key.cmp(&right.key));
+        let with_kind = |object: Object| {
+            let kind = kinds.of(&object.key);
+            (object, kind)
+        };
+        Self {
+            objects: objects.into_iter().map(with_kind).collect(),
+            stand_ins: BTreeMap::new(),
         }
-        Self { by_name }
     }
 
-    /// The file where Java would have put it, or else the only one of its name: some writers
-    /// spell partition folders their own way.
+    pub fn get(&self, key: &str) -> Option<&Object> {
+        let index = (self.objects).binary_search_by(|(object, _)| object.key.as_str().cmp(key));
+        Some(&self.objects[index.ok()?].0)
+    }
+
+    /// Where a file lies, or should.
+    pub fn key_of<'k>(&'k self, file: &'k File) -> &'k str {
+        self.stand_ins
+            .get(&file.key)
+            .map_or(&*file.key, String::as_str)
+    }
+
     pub fn find(&self, file: &File) -> Option<&Object> {
-        match self.by_name.get(last_segment(&file.key).1)?.as_slice() {
-            [only] if is_in_partition(&file.key) && is_in_partition(&only.key) => Some(only),
-            several => several.iter().find(|object| *object.key == *file.key),
-        }
+        self.get(self.key_of(file))
     }
 
     pub fn find_whole(&self, file: &File) -> Option<&Object> {
@@ -62,11 +70,79 @@ impl Inventory {
         }
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.by_name.values().flatten()
+    pub fn iter(&self) -> impl Iterator<Item = (&Object, Kind)> {
+        self.objects.iter().map(|(object, kind)| (object, *kind))
+    }
+
+    pub fn of_kind(&self, wanted: Kind) -> impl Iterator<Item = &Object> {
+        let of_kind = self.iter().filter(move |(_, kind)| *kind == wanted);
+        of_kind.map(|(object, _)| object)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Object> {
+        self.of_kind(Kind::File)
     }
 }
 
-fn is_in_partition(key: &str) -> bool {
-    key.contains('=')
+/// Whether the source's whole copy of a file should replace what the mirror has. These files never
+/// change, so if sizes differ one side is damaged: the shorter, unless the metadata gives the size.
+pub fn must_copy(file: &File, theirs: &Object, ours: Option<&Object>) -> bool {
+    ours.is_none_or(|ours| {
+        let is_named = |object: &Object| file.size == Some(object.size);
+        !is_named(ours) && (is_named(theirs) || ours.size < theirs.size)
+    })
+}
+
+/// Finds the files that no side has at Java's key: pypaimon before 2.1 spells partition folders its
+/// own way, and a JVM spells some values by its version and time zone.
+///
+/// A name alone proves nothing, as `FileMetaUtils` keeps Hive's file names, which repeat in every
+/// partition. So an object stands in only if nothing names its own key, it could be this file, and
+/// neither of the two has another match.
+pub fn find_stand_ins<'f>(
+    sides: &mut [&mut Inventory],
+    partitioning: &Partitioning,
+    named: impl IntoIterator<Item = &'f File>,
+) {
+    let named: BTreeMap<&str, &File> = named.into_iter().map(|it| (&*it.key, it)).collect();
+    let mut unnamed = BTreeMap::<&str, Vec<&Object>>::new();
+    for object in sides.iter().flat_map(|side| side.files()) {
+        if Tier::of(&object.key) == Tier::Data && !named.contains_key(object.key.as_str()) {
+            let name = last_segment(&object.key).1;
+            unnamed.entry(name).or_default().push(object);
+        }
+    }
+    let mut claims = BTreeMap::<&str, Vec<Option<&File>>>::new();
+    for (key, &file) in &named {
+        let Some(namesakes) = unnamed.get(last_segment(key).1) else {
+            continue;
+        };
+        if sides.iter().any(|side| side.get(key).is_some()) {
+            continue;
+        }
+        let fitting = namesakes
+            .iter()
+            .filter(|it| could_be(file, it, partitioning));
+        let keys: BTreeSet<&str> = fitting.map(|object| object.key.as_str()).collect();
+        for key in &keys {
+            let sole_match = (keys.len() == 1).then_some(file);
+            claims.entry(*key).or_default().push(sole_match);
+        }
+    }
+    let stand_in = |(key, files): (&str, Vec<Option<&File>>)| match files[..] {
+        [Some(file)] => Some((file.key.clone(), key.to_owned())),
+        _ => None,
+    };
+    let stand_ins: BTreeMap<_, _> = claims.into_iter().filter_map(stand_in).collect();
+    for side in sides {
+        side.stand_ins.clone_from(&stand_ins);
+    }
+}
+
+fn could_be(file: &File, object: &Object, partitioning: &Partitioning) -> bool {
+    // A branch may keep its indexes beside the data while the main branch does not.
+    let is_index = file.key.starts_with(INDEXES) || object.key.starts_with(INDEXES);
+    let is_in_place = bucket_of(&file.key) == bucket_of(&object.key)
+        && partitioning.may_respell(&file.key, &object.key);
+    file.size.is_none_or(|size| size == object.size) && (is_index || is_in_place)
 }

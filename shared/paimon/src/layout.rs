@@ -36,6 +36,8 @@ impl Tier {
 pub struct File {
     pub key: Arc<str>,
     pub size: Option<u64>,
+    /// Paimon expires it while its data file is live: a changelog of Flink Table Store 0.2.
+    pub expires_early: bool,
     /// It lies outside the table, or depends on a file by its absolute path; `key` says which.
     pub external: bool,
 }
@@ -52,6 +54,7 @@ impl File {
                 || key.contains(":/"),
             key: key.into(),
             size,
+            expires_early: false,
         }
     }
 
@@ -59,6 +62,7 @@ impl File {
         Self {
             key: path.into(),
             size: None,
+            expires_early: false,
             external: true,
         }
     }
@@ -77,12 +81,32 @@ impl File {
     }
 }
 
+/// The name of the bucket folder that a key lies in, if it lies in one.
+pub fn bucket_of(key: &str) -> Option<&str> {
+    let folder = last_segment(last_segment(key).0).1;
+    let id = folder.strip_prefix("bucket-")?;
+    (id == "postpone" || id.parse::<i32>().is_ok()).then_some(folder)
+}
+
 /// Whether a key is in a folder where Paimon keeps write-once files.
 pub fn is_file_key(key: &str) -> bool {
-    let (folder, _) = last_segment(key);
-    let bucket = last_segment(folder).1.strip_prefix("bucket-");
-    let is_bucket = bucket.is_some_and(|id| id == "postpone" || id.parse::<i32>().is_ok());
-    (is_bucket || matches!(folder, "manifest" | "index" | "statistics")) && !is_reserved(key)
+    bucket_of(key).is_some() || matches!(last_segment(key).0, "manifest" | "index" | "statistics")
+}
+
+/// A folder as Paimon's `Path` resolves it: without empty, `.` and inner `..` segments.
+fn normalised(folder: &str) -> String {
+    let mut segments = Vec::from_iter(folder.starts_with('/').then_some(""));
+    for segment in folder.split('/') {
+        match (segment, segments.last()) {
+            ("" | ".", _) => {}
+            ("..", Some(&last)) if last != ".." && !last.is_empty() => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    match segments[..] {
+        [""] => "/".to_owned(),
+        _ => segments.join("/"),
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -90,6 +114,7 @@ pub struct Layout {
     pub partitioning: Partitioning,
     data_folder: String,
     indexes_beside_data: bool,
+    has_primary_key: bool,
 }
 
 impl Layout {
@@ -97,7 +122,8 @@ impl Layout {
         let data_folder = schema.option("data-file.path-directory").unwrap_or("");
         Self {
             partitioning: Partitioning::of(schema),
-            data_folder: data_folder.trim_end_matches('/').to_owned(),
+            data_folder: normalised(data_folder),
+            has_primary_key: !schema.primary_keys.is_empty(),
             indexes_beside_data: schema.is_on("index-file-in-data-file-dir"),
         }
     }
@@ -123,18 +149,22 @@ impl Layout {
             }
             None => File::new(&folder, &file.name, file.size.try_into().ok()),
         };
-        let extras = file
-            .extra_files
-            .iter()
-            .map(|name| File::new(&folder, name, None));
+        let extras = file.extra_files.iter().map(|name| File {
+            expires_early: name.starts_with("changelog-") && !file.name.starts_with("changelog-"),
+            ..File::new(&folder, name, None)
+        });
         std::iter::once(main).chain(extras).collect()
     }
 
+    /// Only a global index stays in `index/` when the others lie beside the data. The secondary
+    /// indexes of a primary-key table look like global ones, but `IndexFileHandler` gives them
+    /// their bucket's folder.
     pub fn index_file(&self, entry: &IndexEntry) -> File {
+        let is_of_bucket = !entry.global || self.has_primary_key;
         let size = Some(entry.size);
         match &entry.external_path {
             Some(path) => File::external(path),
-            None if self.indexes_beside_data && !entry.global => File::new(
+            None if self.indexes_beside_data && is_of_bucket => File::new(
                 &self.bucket_folder(&entry.partition, entry.bucket),
                 &entry.name,
                 size,
@@ -145,7 +175,7 @@ impl Layout {
 }
 
 /// `compacted-changelog-X$B-L-OFFSET-LENGTH.ext` is a slice of `compacted-changelog-X$B-L.ext`
-/// in bucket B.
+/// in bucket B (`CompactedChangelogPathResolver`).
 fn compacted_changelog(name: &str) -> Option<(i32, String)> {
     let (id, rest) = name.strip_prefix("compacted-changelog-")?.split_once('$')?;
     let (numbers, extension) = rest.split_once('.')?;
@@ -166,6 +196,21 @@ mod tests {
             assert_eq!(compacted_changelog(name), Some((3, whole.to_owned())));
         }
         assert_eq!(compacted_changelog("changelog-ab-0.parquet"), None);
+    }
+
+    #[test]
+    fn a_data_folder_is_resolved_as_paimon_does_it() {
+        for (option, folder) in [
+            ("./data", "data"),
+            ("a//b/./", "a/b"),
+            ("a/../b", "b"),
+            (".", ""),
+            ("a/../../b", "../b"),
+            ("/a", "/a"),
+            ("/", "/"),
+        ] {
+            assert_eq!(normalised(option), folder);
+        }
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Every Apache Paimon file name and byte.
 //!
 //! A table is a few *records* whose names are used again (`names`), and write-once files that the
-//! records reach through manifests (`walk`). [`Paimon`] compares records by content and plans the
-//! files between them; [`plan_splits`] and [`split`] serve readers after a failover.
+//! records reach through manifests (`walk`). `diff` compares the records of two sides by content,
+//! `plan` finds the files between them and orders the writes, and `kinds` says what every other
+//! object is. [`plan_splits`] and [`split`] serve readers after a failover.
 
 #![cfg_attr(
     not(test),
@@ -15,19 +16,25 @@
     )
 )]
 
+mod activity;
+mod cursor;
+mod diff;
 mod examine;
 mod failover;
 mod format;
-mod history;
 mod inventory;
+mod kinds;
 mod layout;
 mod manifests;
 pub mod metadata;
 mod names;
+mod options;
 mod partition;
 mod plan;
 mod records;
+mod scrub;
 mod splits;
+mod step;
 mod verify;
 mod walk;
 

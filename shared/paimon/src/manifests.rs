@@ -8,7 +8,8 @@ use lakemirror_engine::{Problem, Reader, Result, Scope};
 
 use crate::layout::{File, Layout};
 use crate::metadata::{self, AVRO_LIMIT, DecodeError, Snapshot};
-use crate::names::{Chain, Item, Line, Name};
+use crate::names::{Branch, Chain, Item, Name};
+use crate::options::{EXTERNAL_REMEDY, NOT_AVRO_REMEDY};
 
 /// A snapshot, a tag or a changelog: a record that keeps files alive.
 #[derive(Debug, Clone)]
@@ -19,22 +20,23 @@ pub struct Root {
 
 impl Root {
     pub fn is_changelog(&self) -> bool {
-        matches!(self.name.item, Item::Link(Chain::Changelogs, _))
+        matches!(self.name.item, Item::Numbered(Chain::Changelogs, _))
     }
 
     /// `snapshot 3`, or `snapshot 3 of branch dev`.
     pub fn label(&self) -> String {
-        match &self.name.line {
-            Line::Main => format!("snapshot {}", self.snapshot.id),
-            Line::Branch(branch) => format!("snapshot {} of branch {branch}", self.snapshot.id),
+        match &self.name.branch {
+            Branch::Main => format!("snapshot {}", self.snapshot.id),
+            Branch::Named(branch) => format!("snapshot {} of branch {branch}", self.snapshot.id),
         }
     }
 
     pub fn schema(&self) -> Name {
-        self.name.line.name(Item::Schema(self.snapshot.schema_id))
+        self.name.branch.name(Item::Schema(self.snapshot.schema_id))
     }
 
-    /// Without a changelog producer, a changelog keeps the files that its snapshot appended.
+    /// Without a changelog producer, a changelog keeps the files that its snapshot appended
+    /// (`SnapshotDeletion`).
     pub fn keeps_appends(&self) -> bool {
         self.is_changelog() && self.changelog_list().is_none()
     }
@@ -115,6 +117,18 @@ impl Flaw {
         }
     }
 
+    /// The warning for a mirrored root that this flaw breaks, and that no copy can mend.
+    pub fn on_both_sides(&self, mirror: &Reader, root: &Name) -> Problem {
+        Problem::invalid(
+            mirror.url(&root.to_string()),
+            format!(
+                "{} {}, and the source has no whole copy",
+                self.key, self.cause
+            ),
+            "Put that file back in the source, or drop this snapshot or tag there",
+        )
+    }
+
     pub fn short(file: &File, size: u64) -> Self {
         Self {
             key: file.key.to_string(),
@@ -139,6 +153,8 @@ pub struct Change {
     pub level: i32,
     pub added: bool,
     pub from_compaction: bool,
+    /// The schema that the file was written with, and is read with.
+    pub schema_id: i64,
 }
 
 type Decoded<T> = std::result::Result<Vec<T>, Flaw>;
@@ -147,7 +163,7 @@ type Cache<T> = BTreeMap<File, Decoded<T>>;
 pub struct Manifests<'a> {
     /// Tried in order; these files never change, so any whole copy will do.
     readers: Vec<&'a Reader>,
-    layout: Layout,
+    pub layout: Layout,
     pub scope: Scope,
     lists: Cache<Listed>,
     changes: Cache<Change>,
@@ -228,6 +244,17 @@ impl<'a> Manifests<'a> {
         rows.map(|row| row.manifest.clone()).collect()
     }
 
+    /// Every row of the manifests that were read.
+    pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.values().flatten().flatten()
+    }
+
+    /// Every data and index file that those manifests name, live or not.
+    pub fn named_files(&self) -> impl Iterator<Item = &File> {
+        let indexes = self.indexes.values().flatten().flatten();
+        self.all_changes().map(|change| &change.file).chain(indexes)
+    }
+
     pub fn list(&self, list: &File) -> std::result::Result<&[Listed], Flaw> {
         cached(&self.lists, list)
     }
@@ -249,6 +276,7 @@ fn decode_changes(bytes: &[u8], layout: &Layout) -> Result<Vec<Change>, DecodeEr
             level: entry.file.level,
             added: entry.added,
             from_compaction: entry.file.source == Some(1),
+            schema_id: entry.file.schema_id,
         }));
     }
     Ok(changes)
@@ -302,11 +330,6 @@ pub async fn read_avro<T>(
     }
     Ok(Err(flaw))
 }
-
-pub const NOT_AVRO_REMEDY: &str =
-    "Rewrite the table with 'manifest.format' = 'avro', or leave it out with --exclude";
-pub const EXTERNAL_REMEDY: &str =
-    "Rewrite the table with all its files inside its folder, or leave it out with --exclude";
 
 pub fn refuse_external(table: &Reader, file: &File) -> Result<()> {
     if !file.external {

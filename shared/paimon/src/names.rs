@@ -31,7 +31,7 @@ impl Chain {
 pub enum Item {
     Schema(u64),
     /// One snapshot or changelog of a chain.
-    Link(Chain, u64),
+    Numbered(Chain, u64),
     Tag(String),
     Latest(Chain),
     Earliest(Chain),
@@ -41,7 +41,7 @@ pub enum Item {
 impl Item {
     /// Whether it is snapshot JSON, and so keeps files alive.
     pub fn is_root(&self) -> bool {
-        matches!(self, Self::Link(..) | Self::Tag(_))
+        matches!(self, Self::Numbered(..) | Self::Tag(_))
     }
 
     /// Whether it only holds a position, which changes without any event of interest.
@@ -60,29 +60,36 @@ impl Item {
             _ => {}
         }
         let rest = file.strip_prefix(folder)?.strip_prefix('-')?;
-        // Java hides its temporary files behind a dot; other writers only add to the name.
-        let name = (!rest.is_empty() && !rest.ends_with(".tmp")).then(|| rest.to_owned());
+        let name = (!rest.is_empty() && !is_temporary(file)).then(|| rest.to_owned());
         let id = rest.parse().ok().filter(|id: &u64| id.to_string() == rest);
         match folder {
             "schema" => id.map(Self::Schema),
             "tag" => name.map(Self::Tag),
             "consumer" => name.map(Self::Consumer),
-            _ => Some(Self::Link(chain?, id?)),
+            _ => Some(Self::Numbered(chain?, id?)),
         }
     }
 }
 
-/// The main line or a branch. Each has its own records, and all share manifests and data.
+/// Each branch has its own records, and all share manifests and data.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Line {
+pub enum Branch {
     Main,
-    Branch(String),
+    Named(String),
 }
 
-impl Line {
+impl Branch {
+    /// Empty, or with a trailing slash.
+    pub fn folder(&self) -> String {
+        match self {
+            Self::Main => String::new(),
+            Self::Named(name) => format!("{BRANCHES}branch-{name}/"),
+        }
+    }
+
     pub fn name(&self, item: Item) -> Name {
         Name {
-            line: self.clone(),
+            branch: self.clone(),
             item,
         }
     }
@@ -91,7 +98,7 @@ impl Line {
 /// A record's key, parsed. It displays as that key.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
-    pub line: Line,
+    pub branch: Branch,
     pub item: Item,
 }
 
@@ -107,18 +114,29 @@ impl Name {
         let (rest, file) = last_segment(key);
         let (rest, folder) = last_segment(rest);
         let item = Item::parse(folder, file)?;
-        let (table, line) = split_line(rest);
-        Some((table, Self { line, item }))
+        let (table, branch) = split_branch(rest);
+        Some((table, Self { branch, item }))
     }
 }
 
-/// Splits the folder of a line into the table's path and the line.
-pub fn split_line(folder: &str) -> (&str, Line) {
-    let (rest, branch) = last_segment(folder);
-    match (last_segment(rest), branch.strip_prefix("branch-")) {
-        ((table, "branch"), Some(branch)) => (table, Line::Branch(branch.to_owned())),
-        _ => (folder, Line::Main),
+/// Splits the folder of a branch into the table's path and the branch. A branch's name may have
+/// slashes, as `BranchManager.validateBranch` allows them.
+pub fn split_branch(folder: &str) -> (&str, Branch) {
+    let split = (folder.rsplit_once("/branch/branch-"))
+        .or_else(|| Some(("", folder.strip_prefix("branch/branch-")?)));
+    match split {
+        Some((table, name)) => (table, Branch::Named(name.to_owned())),
+        None => (folder, Branch::Main),
     }
+}
+
+/// Whether a file name is that of a write in progress. `Path.createTempPath` makes
+/// `.NAME.UUID.tmp`, and other writers leave out the first dot. A tag may be called `old.tmp`.
+pub fn is_temporary(file: &str) -> bool {
+    file.strip_suffix(".tmp").is_some_and(|stem| {
+        let random = stem.chars().rev().take_while(char::is_ascii_hexdigit);
+        stem.starts_with('.') || random.count() >= 8
+    })
 }
 
 pub fn last_segment(path: &str) -> (&str, &str) {
@@ -127,12 +145,10 @@ pub fn last_segment(path: &str) -> (&str, &str) {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Line::Branch(branch) = &self.line {
-            write!(f, "{BRANCHES}branch-{branch}/")?;
-        }
+        f.write_str(&self.branch.folder())?;
         match &self.item {
             Item::Schema(id) => write!(f, "schema/schema-{id}"),
-            Item::Link(chain, id) => write!(f, "{0}/{0}-{id}", chain.word()),
+            Item::Numbered(chain, id) => write!(f, "{0}/{0}-{id}", chain.word()),
             Item::Tag(name) => write!(f, "tag/tag-{name}"),
             Item::Latest(chain) => write!(f, "{}/LATEST", chain.word()),
             Item::Earliest(chain) => write!(f, "{}/EARLIEST", chain.word()),
@@ -155,6 +171,8 @@ mod tests {
             "tag/tag-2024-01-02 03",
             "branch/branch-a b/snapshot/EARLIEST",
             "branch/branch-dev/consumer/consumer-x",
+            "branch/branch-feature/x/schema/schema-1",
+            "tag/tag-old.tmp",
         ] {
             let name = Name::parse(key).unwrap();
             assert_eq!(name.to_string(), key);

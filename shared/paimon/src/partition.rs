@@ -12,6 +12,9 @@ const ESCAPED: &str = "\"#%'*/:=?\\{}[]^\x7F";
 /// Stands for a value that only the writer's JVM could render. No real folder has this name, as
 /// Java escapes it, so such a file is always looked for.
 const UNKNOWN: &str = "?";
+const PLAIN_TYPES: [&str; 8] = [
+    "STRING", "VARCHAR", "CHAR", "TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT",
+];
 /// Up to these precisions a decimal or a timestamp fits its slot.
 const COMPACT_DECIMAL: usize = 18;
 const COMPACT_TIMESTAMP: usize = 3;
@@ -86,6 +89,23 @@ impl Partitioning {
             .map(segment)
             .collect::<Vec<_>>()
             .join("/")
+    }
+
+    /// Whether some writer could have put at `other` the file that Java puts at `key`. All spell
+    /// integers and text without special characters alike.
+    pub fn may_respell(&self, key: &str, other: &str) -> bool {
+        let is_fixed = |segment: &&str| {
+            segment.split_once('=').is_some_and(|(column, value)| {
+                let is_plain = |(name, of): &(String, ColumnType)| {
+                    name == column && PLAIN_TYPES.contains(&of.name.as_str())
+                };
+                self.columns.iter().any(is_plain)
+                    && value != self.default_name
+                    && !value.contains(['%', '?'])
+            })
+        };
+        let mut fixed = key.split('/').filter(is_fixed);
+        fixed.all(|segment| other.split('/').any(|theirs| theirs == segment))
     }
 
     /// Empty for a null; `None` where the text cannot be known.

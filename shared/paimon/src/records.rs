@@ -10,7 +10,8 @@ use lakemirror_engine::{Object, Problem, Reader, Result};
 
 use crate::manifests::Root;
 use crate::metadata::{DecodeError, JSON_LIMIT, Schema, Snapshot};
-use crate::names::{BRANCHES, Chain, Item, Line, Name};
+use crate::names::{BRANCHES, Branch, Chain, Item, Name};
+use crate::options;
 
 /// How often a listing that shows no single moment is repeated for two to agree.
 const LISTING_ATTEMPTS: usize = 8;
@@ -20,6 +21,8 @@ pub struct Records<'a> {
     objects: BTreeMap<Name, Object>,
     /// `None` for a record that went after the listing.
     content: BTreeMap<Name, Option<Bytes>>,
+    /// The records of branches that are half made or half dropped, once they are set apart.
+    partial: BTreeMap<Name, Object>,
     /// A record or a listing changed while it was read, so this shows no state that the table had.
     pub torn: bool,
 }
@@ -72,6 +75,7 @@ impl<'a> Records<'a> {
                 .flat_map(|(objects, _)| objects)
                 .collect(),
             content: BTreeMap::new(),
+            partial: BTreeMap::new(),
         })
     }
 
@@ -91,50 +95,92 @@ impl<'a> Records<'a> {
         self.objects.contains_key(name)
     }
 
-    pub fn lines(&self) -> BTreeSet<Line> {
-        self.names().map(|name| name.line.clone()).collect()
+    pub fn branches(&self) -> BTreeSet<Branch> {
+        self.names().map(|name| name.branch.clone()).collect()
     }
 
-    /// Forgets branches without a first schema, which are being made or dropped.
-    pub fn forget_partial_branches(&mut self) {
-        let mut partial = self.lines();
-        partial.retain(|line| *line != Line::Main && !self.has(&line.name(Item::Schema(0))));
-        self.objects.retain(|name, _| !partial.contains(&name.line));
+    /// Hides the branches that no reader could open: those without a schema, or without that of
+    /// their newest snapshot, which must be loaded. `FileSystemBranchManager.createBranch` writes
+    /// schemas last, and before 1.0 only the one in force, so a branch need not have `schema-0`.
+    pub fn set_apart_partial_branches(&mut self) {
+        let is_whole = |branch: &Branch| {
+            let newest = self.newest_snapshot(branch);
+            match newest.and_then(|name| self.root(&name).ok()) {
+                Some(root) => self.has(&root.schema()),
+                None => !self.schema_ids(branch).is_empty(),
+            }
+        };
+        let mut partial = self.branches();
+        partial.retain(|branch| *branch != Branch::Main && !is_whole(branch));
+        let records = (self.objects).extract_if(.., |name, _| partial.contains(&name.branch));
+        self.partial.extend(records);
     }
 
-    pub fn ids(&self, line: &Line, chain: Chain) -> BTreeSet<u64> {
-        self.numbered(line, |id| Item::Link(chain, id))
+    /// Those that were set apart. One that has only hints and consumers left is gone.
+    pub fn partial_branches(&self) -> BTreeSet<Branch> {
+        let names = self.partial.keys().filter(|name| !name.item.is_pointer());
+        names.map(|name| name.branch.clone()).collect()
     }
 
-    pub fn schema_ids(&self, line: &Line) -> BTreeSet<u64> {
-        self.numbered(line, Item::Schema)
+    pub fn root_names(&self) -> Vec<Name> {
+        let roots = self.names().filter(|name| name.item.is_root());
+        roots.cloned().collect()
     }
 
-    fn numbered(&self, line: &Line, item: impl Fn(u64) -> Item) -> BTreeSet<u64> {
+    /// The newest snapshots that a read of the table goes through: that of the main branch, and
+    /// those of the branches that its options name. If the main branch has none, the table's data
+    /// lies in its branches, and each counts.
+    pub fn heads(&self, schema: &Schema) -> Vec<Name> {
+        let branches = match self.newest_snapshot(&Branch::Main) {
+            Some(_) => &options::branches_read(schema) | &[Branch::Main].into(),
+            None => self.branches(),
+        };
+        let newest = branches.iter().map(|branch| self.newest_snapshot(branch));
+        newest.flatten().collect()
+    }
+
+    /// The oldest schema of the main branch. Users delete those that nothing uses any more.
+    pub fn first_schema(&self) -> Option<Name> {
+        let id = self.schema_ids(&Branch::Main).pop_first()?;
+        Some(Branch::Main.name(Item::Schema(id)))
+    }
+
+    pub fn ids(&self, branch: &Branch, chain: Chain) -> BTreeSet<u64> {
+        self.numbered(branch, |id| Item::Numbered(chain, id))
+    }
+
+    pub fn schema_ids(&self, branch: &Branch) -> BTreeSet<u64> {
+        self.numbered(branch, Item::Schema)
+    }
+
+    fn numbered(&self, branch: &Branch, item: impl Fn(u64) -> Item) -> BTreeSet<u64> {
         let range = self
             .objects
-            .range(line.name(item(0))..=line.name(item(u64::MAX)));
+            .range(branch.name(item(0))..=branch.name(item(u64::MAX)));
         let id = |(name, _): (&Name, _)| match name.item {
-            Item::Schema(id) | Item::Link(_, id) => Some(id),
+            Item::Schema(id) | Item::Numbered(_, id) => Some(id),
             _ => None,
         };
         range.filter_map(id).collect()
     }
 
-    pub fn newest_snapshot(&self, line: &Line) -> Option<Name> {
-        let id = self.ids(line, Chain::Snapshots).pop_last()?;
-        Some(line.name(Item::Link(Chain::Snapshots, id)))
+    pub fn newest_snapshot(&self, branch: &Branch) -> Option<Name> {
+        let id = self.ids(branch, Chain::Snapshots).pop_last()?;
+        Some(branch.name(Item::Numbered(Chain::Snapshots, id)))
     }
 
     /// Stands for the chosen records. Of a hint only its presence counts: it moves after the
     /// change that it tells of, when the mirror has already worked out its own.
     pub fn digest(&self, chosen: impl Fn(&Name) -> bool) -> String {
-        let lines = self.iter().filter(|(name, _)| chosen(name));
-        let lines = lines.map(|(name, object)| match name.item.is_pointer() {
-            true => format!("{}\0", object.key),
-            false => format!("{}\0{}\0", object.key, object.etag),
-        });
-        short_digest(&lines.collect::<String>())
+        let records = (self.iter().chain(&self.partial)).filter(|(name, _)| chosen(name));
+        let sorted: BTreeMap<&Name, &Object> = records.collect();
+        let text = sorted
+            .iter()
+            .map(|(name, object)| match name.item.is_pointer() {
+                true => format!("{}\0", object.key),
+                false => format!("{}\0{}\0", object.key, object.etag),
+            });
+        short_digest(&text.collect::<String>())
     }
 
     /// Reads those of `names` that are listed and not read yet.
@@ -171,7 +217,7 @@ impl<'a> Records<'a> {
     pub fn root(&self, name: &Name) -> Result<Root, DecodeError> {
         let snapshot = Snapshot::decode(self.bytes(name).map_or(&[], |bytes| bytes))?;
         match name.item {
-            Item::Link(_, id) if id != snapshot.id => Err(DecodeError::Damaged(format!(
+            Item::Numbered(_, id) if id != snapshot.id => Err(DecodeError::Damaged(format!(
                 "it holds snapshot {}",
                 snapshot.id
             ))),
@@ -182,24 +228,35 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// Those of the loaded `names` that are roots and can be decoded, by ascending snapshot id.
+    pub fn roots<'n>(&self, names: impl IntoIterator<Item = &'n Name>) -> Vec<Root> {
+        let names = names.into_iter().filter(|name| name.item.is_root());
+        let mut roots: Vec<Root> = names.filter_map(|name| self.root(name).ok()).collect();
+        roots.sort_by_key(|root| root.snapshot.id);
+        roots
+    }
+
     /// The id in a loaded hint. Paimon too ignores a hint that it cannot parse.
     pub fn hint(&self, name: &Name) -> Option<u64> {
         str::from_utf8(self.bytes(name)?).ok()?.trim().parse().ok()
     }
 
     /// A snapshot below EARLIEST has expired in all but name, so its being broken is no news.
-    pub fn is_stranded(&self, name: &Name) -> bool {
-        let Item::Link(Chain::Snapshots, id) = name.item else {
+    /// `FileSystemBranchManager.fastForward` leaves such ones, as it copies the branch's hint.
+    pub fn is_below_earliest(&self, name: &Name) -> bool {
+        let Item::Numbered(Chain::Snapshots, id) = name.item else {
             return false;
         };
-        let earliest = self.hint(&name.line.name(Item::Earliest(Chain::Snapshots)));
-        let exists = |id| self.has(&name.line.name(Item::Link(Chain::Snapshots, id)));
+        let earliest = self.hint(&name.branch.name(Item::Earliest(Chain::Snapshots)));
+        let exists = |id| self.has(&name.branch.name(Item::Numbered(Chain::Snapshots, id)));
         earliest.is_some_and(|earliest| id < earliest && exists(earliest))
     }
 
-    /// The newest schema of a line, whose options are the ones in force.
-    pub async fn schema(&mut self, line: &Line) -> Result<Schema> {
-        let name = line.name(Item::Schema(self.schema_ids(line).pop_last().unwrap_or(0)));
+    /// The newest schema of a branch, whose options are the ones in force.
+    pub async fn schema(&mut self, branch: &Branch) -> Result<Schema> {
+        let name = branch.name(Item::Schema(
+            self.schema_ids(branch).pop_last().unwrap_or(0),
+        ));
         self.load([name.clone()]).await?;
         let Some(bytes) = self.bytes(&name) else {
             return Err(Problem::invalid(

@@ -6,11 +6,12 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Problem, Reader, Result, Scope};
 use lakemirror_paimon_split::{DataFile, DataSplit, DeletionFile, Version};
 
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, find_stand_ins};
 use crate::layout::{File, Layout};
 use crate::manifests::{Root, read_avro, refuse_external};
-use crate::metadata::{self, DecodeError, Entry, Schema};
-use crate::names::{Chain, Item, Line, last_segment};
+use crate::metadata::{self, DecodeError, Entry, IndexEntry, Schema};
+use crate::names::{Branch, Chain, Item, last_segment};
+use crate::options;
 use crate::records::Records;
 
 const TARGET_SIZE: (&str, i64) = ("source.split.target-size", 128 << 20);
@@ -37,7 +38,7 @@ pub struct PlannedSplits {
 /// Reads the table's manifests, and names its files under the table's own location.
 pub async fn plan_splits(table: &Reader, at: &At) -> Result<PlannedSplits> {
     let mut records = Records::list(table, false).await?;
-    let schema = records.schema(&Line::Main).await?;
+    let schema = records.schema(&Branch::Main).await?;
     if let Some(kind) = unplannable_kind(&schema) {
         return Err(Problem::invalid(
             table.location(),
@@ -54,9 +55,12 @@ pub async fn plan_splits(table: &Reader, at: &At) -> Result<PlannedSplits> {
         inventory: Inventory::list(table, Scope::Table).await?,
         absent: Vec::new(),
     };
-    let mut vectors = planner.deletion_vectors(&root, &schema).await?;
+    let buckets = planner.live_buckets(&root).await?;
+    let indexes = planner.vector_indexes(&root, &schema).await?;
+    planner.find_stand_ins(&buckets, indexes.as_deref().unwrap_or_default());
+    let mut vectors = (indexes.map(|indexes| planner.deletion_vectors(&indexes))).transpose()?;
     let mut splits = Vec::new();
-    for entries in planner.live_buckets(&root).await? {
+    for entries in buckets {
         let mut bucket_path = String::new();
         for entry in &entries {
             for file in planner.layout.files_of(entry) {
@@ -109,11 +113,8 @@ pub async fn plan_splits(table: &Reader, at: &At) -> Result<PlannedSplits> {
 /// Tables whose right splits take more than one snapshot's manifests.
 fn unplannable_kind(schema: &Schema) -> Option<String> {
     let other_branch = ["scan.fallback-branch", "scan.primary-branch"];
-    let is_plain = ["table", "materialized-table"]
-        .iter()
-        .any(|kind| schema.option_is("type", kind));
     Some(match schema.option("type") {
-        Some(kind) if !is_plain => format!("a table of type {kind}"),
+        Some(kind) if !options::has_snapshots(schema) => format!("a table of type {kind}"),
         _ if !schema.primary_keys.is_empty() => "a primary-key table".to_owned(),
         _ if schema.is_on("chain-table.enabled") => "a chain table".to_owned(),
         _ if schema.is_on("query-auth.enabled") => "a table with query authorisation".to_owned(),
@@ -126,9 +127,9 @@ fn unplannable_kind(schema: &Schema) -> Option<String> {
 
 async fn choose(records: &mut Records<'_>, at: &At) -> Result<Option<Root>> {
     let name = match at {
-        At::Snapshot(id) => Line::Main.name(Item::Link(Chain::Snapshots, *id)),
-        At::Tag(tag) => Line::Main.name(Item::Tag(tag.clone())),
-        At::Newest => match records.newest_snapshot(&Line::Main) {
+        At::Snapshot(id) => Branch::Main.name(Item::Numbered(Chain::Snapshots, *id)),
+        At::Tag(tag) => Branch::Main.name(Item::Tag(tag.clone())),
+        At::Newest => match records.newest_snapshot(&Branch::Main) {
             Some(newest) => newest,
             None => return Ok(None),
         },
@@ -173,6 +174,15 @@ impl Planner<'_> {
                     remedy,
                 )
             })
+    }
+
+    fn find_stand_ins(&mut self, buckets: &[Vec<Entry>], indexes: &[IndexEntry]) {
+        let layout = &self.layout;
+        let data = buckets.iter().flatten().flat_map(|it| layout.files_of(it));
+        let files: Vec<File> = data
+            .chain(indexes.iter().map(|it| layout.index_file(it)))
+            .collect();
+        find_stand_ins(&mut [&mut self.inventory], &layout.partitioning, &files);
     }
 
     /// The absolute path of a file.
@@ -228,19 +238,26 @@ impl Planner<'_> {
         Ok(buckets.into_values().collect())
     }
 
-    async fn deletion_vectors(&mut self, root: &Root, schema: &Schema) -> Result<Option<Vectors>> {
+    /// The index files that hold deletion vectors; `None` for a table without such vectors.
+    async fn vector_indexes(
+        &self,
+        root: &Root,
+        schema: &Schema,
+    ) -> Result<Option<Vec<IndexEntry>>> {
         if !schema.is_on("deletion-vectors.enabled") {
             return Ok(None);
         }
-        let entries = match root.index_manifest() {
+        let mut entries = match root.index_manifest() {
             Some(manifest) => self.read(manifest, metadata::decode_index_manifest).await?,
             None => Vec::new(),
         };
+        entries.retain(|entry| entry.added && !entry.deletion_ranges.is_empty());
+        Ok(Some(entries))
+    }
+
+    fn deletion_vectors(&mut self, indexes: &[IndexEntry]) -> Result<Vectors> {
         let mut vectors = Vectors::new();
-        for entry in entries
-            .iter()
-            .filter(|entry| entry.added && !entry.deletion_ranges.is_empty())
-        {
+        for entry in indexes {
             let path = self.locate(&self.layout.index_file(entry))?;
             for range in &entry.deletion_ranges {
                 let vector = DeletionFile {
@@ -259,7 +276,7 @@ impl Planner<'_> {
                 );
             }
         }
-        Ok(Some(vectors))
+        Ok(vectors)
     }
 }
 

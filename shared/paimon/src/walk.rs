@@ -18,7 +18,7 @@ pub struct Reach {
     /// What a read of the root needs.
     pub needed: Vec<File>,
     /// Changelogs and statistics. Paimon expires them under roots that still name them, such as
-    /// the snapshot that a rollback makes from a tag.
+    /// the snapshot that `RollbackHelper` makes from a tag.
     pub optional: Vec<File>,
 }
 
@@ -28,8 +28,8 @@ impl Reach {
     }
 }
 
-/// A file at a level: an upgrade deletes it from one, and adds it to another.
-type Slot = (Arc<str>, i32);
+/// A file, and what tells two uses of its key apart.
+type Slot = (Arc<str>, Option<u64>);
 
 pub struct Walk<'m> {
     manifests: &'m Manifests<'m>,
@@ -84,7 +84,12 @@ impl<'m> Walk<'m> {
             .optional
             .extend(root.snapshot.statistics.as_deref().map(File::statistics));
         self.sum(self.live_manifests(root)?)?;
-        reach.needed.extend(self.unsettled.values().cloned());
+        for file in self.unsettled.values() {
+            match file.expires_early {
+                true => reach.optional.push(file.clone()),
+                false => reach.needed.push(file.clone()),
+            }
+        }
         Ok(reach)
     }
 
@@ -119,9 +124,13 @@ impl<'m> Walk<'m> {
         let mut steps = BTreeMap::<Slot, (i32, &File)>::new();
         for (manifest, sign) in coming.chain(going) {
             for change in self.manifests.changes(manifest)? {
-                // Against an anchor an upgrade must cancel out, or the file would look new.
-                let level = if self.anchored { 0 } else { change.level };
-                let step = steps.entry((change.file.key.clone(), level));
+                // An upgrade deletes a file from one level and adds it to another. Against an
+                // anchor that must cancel out, but not a second migration under one file name.
+                let usage = match self.anchored {
+                    true => change.file.size,
+                    false => change.level.try_into().ok(),
+                };
+                let step = steps.entry((change.file.key.clone(), usage));
                 step.or_insert((0, &change.file)).0 += if change.added { sign } else { -sign };
             }
         }

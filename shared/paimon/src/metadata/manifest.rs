@@ -33,7 +33,7 @@ pub struct IndexEntry {
     pub name: String,
     pub size: u64,
     pub external_path: Option<String>,
-    /// A global index lies in `index/`, wherever the table keeps its other indexes.
+    /// It has `_GLOBAL_INDEX`: a global index, or a secondary index of a primary-key table.
     pub global: bool,
     pub deletion_ranges: Vec<DeletionRange>,
 }

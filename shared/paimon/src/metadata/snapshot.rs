@@ -1,4 +1,5 @@
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::{DecodeError, damaged};
 
@@ -18,11 +19,20 @@ pub struct Snapshot {
     pub statistics: Option<String>,
     pub commit_user: Option<String>,
     /// The checkpoint id of a streaming writer; `i64::MAX` for a batch.
+    #[serde(default, deserialize_with = "number_or_text")]
     pub commit_identifier: Option<i64>,
     /// `APPEND`, `COMPACT`, `OVERWRITE` or `ANALYZE`.
     pub commit_kind: String,
     pub operation: Option<String>,
     pub time_millis: i64,
+}
+
+/// Flink Table Store 0.2, as Paimon was called, wrote the identifier as any text.
+fn number_or_text<'de, D: Deserializer<'de>>(field: D) -> Result<Option<i64>, D::Error> {
+    Ok(match Value::deserialize(field)? {
+        Value::String(text) => text.parse().ok(),
+        other => other.as_i64(),
+    })
 }
 
 impl Snapshot {

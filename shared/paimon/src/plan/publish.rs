@@ -6,20 +6,21 @@ use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Condition, Stage, Write};
 use serde::Deserialize;
 
-use super::changes::Changes;
-use crate::names::{Chain, Item, Line, Name};
+use crate::diff::RecordDiff;
+use crate::names::{Branch, Chain, Item, Name};
 use crate::records::Records;
+use crate::step::Step;
 
 pub struct Publisher<'a> {
     pub source: &'a Records<'a>,
     pub mirror: &'a Records<'a>,
-    pub changes: &'a Changes,
+    pub diff: &'a RecordDiff,
     pub stages: &'a mut Vec<Stage>,
 }
 
 /// One chain of the mirror, as it is once the stages so far have landed.
 struct ChainState {
-    line: Line,
+    branch: Branch,
     chain: Chain,
     ids: BTreeSet<u64>,
     latest: Hint,
@@ -35,15 +36,15 @@ struct Hint {
 }
 
 impl ChainState {
-    fn link(&self, id: u64) -> Name {
-        self.line.name(Item::Link(self.chain, id))
+    fn name(&self, id: u64) -> Name {
+        self.branch.name(Item::Numbered(self.chain, id))
     }
 
     fn among(&self, names: &BTreeSet<Name>) -> BTreeSet<u64> {
         self.ids
             .iter()
             .copied()
-            .filter(|id| names.contains(&self.link(*id)))
+            .filter(|id| names.contains(&self.name(*id)))
             .collect()
     }
 }
@@ -60,65 +61,73 @@ impl Hint {
             None if self.exists => Some(Write::delete(self.name.to_string())),
             _ => None,
         };
-        stages.together("hint", write);
+        stages.together(Step::Hint.into(), write);
         (self.exists, self.id) = (id.is_some(), id);
     }
 }
 
 impl Publisher<'_> {
-    /// Publishes every line, and returns the main line's newest snapshot.
+    /// Publishes every branch, and returns the main branch's newest snapshot.
     pub fn publish(&mut self) -> Option<u64> {
-        let lines = &self.source.lines() | &self.mirror.lines();
-        let newest: Vec<_> = lines
-            .iter()
-            .map(|line| (line, self.publish_line(line)))
-            .collect();
-        newest.into_iter().find(|(line, _)| **line == Line::Main)?.1
+        let Self { source, mirror, .. } = *self;
+        let all = &source.branches() | &mirror.branches();
+        let mut branches = Vec::from_iter(&all - &source.partial_branches());
+        // A new schema of the main branch may name a new branch, which
+        // `FileStoreTableFactory` then opens with it, or stop naming a dropped one.
+        if mirror.newest_snapshot(&Branch::Main).is_some() {
+            branches.sort_by_key(|it| (source.schema_ids(it).is_empty(), *it == Branch::Main));
+        }
+        let mut newest_of_main = None;
+        for branch in &branches {
+            let newest = self.publish_branch(branch);
+            if *branch == Branch::Main {
+                newest_of_main = newest;
+            }
+        }
+        newest_of_main
     }
 
-    fn publish_line(&mut self, line: &Line) -> Option<u64> {
-        let Self {
-            mirror, changes, ..
-        } = *self;
-        let of_line =
-            |is: fn(&Item) -> bool| move |name: &&Name| name.line == *line && is(&name.item);
-        let is_schema = of_line(|item| matches!(item, Item::Schema(_)));
-        let is_tag = of_line(|item| matches!(item, Item::Tag(_)));
-        let incoming = || changes.incoming.keys();
+    fn publish_branch(&mut self, branch: &Branch) -> Option<u64> {
+        let Self { mirror, diff, .. } = *self;
+        let of_branch =
+            |is: fn(&Item) -> bool| move |name: &&Name| name.branch == *branch && is(&name.item);
+        let is_schema = of_branch(|item| matches!(item, Item::Schema(_)));
+        let is_tag = of_branch(|item| matches!(item, Item::Tag(_)));
+        let incoming = || diff.incoming.keys();
 
-        let gone_tags = changes.undone.iter().filter(is_tag);
+        let gone_tags = diff.undone.iter().filter(is_tag);
         self.stages.together(
-            "dropped tag",
+            Step::DroppedTag.into(),
             gone_tags.filter_map(|name| delete(mirror, name)),
         );
-        let mut chains = Chain::BOTH.map(|chain| self.observe(line, chain));
+        let mut chains = Chain::BOTH.map(|chain| self.observe(branch, chain));
         chains.iter_mut().for_each(|state| self.undo(state));
         let schemas = incoming()
             .filter(is_schema)
-            .filter_map(|name| put(mirror, changes, name, true));
-        self.stages.one_by_one("schema", schemas);
+            .filter_map(|name| put(mirror, diff, name, true));
+        self.stages.one_by_one(Step::Schema.into(), schemas);
         chains.iter_mut().for_each(|state| self.extend(state));
         let tags = incoming().filter(is_tag);
         self.stages.together(
-            "tag",
-            tags.filter_map(|name| put(mirror, changes, name, !changes.drops(name))),
+            Step::Tag.into(),
+            tags.filter_map(|name| put(mirror, diff, name, !diff.drops(name))),
         );
         chains.iter_mut().for_each(|state| self.finish(state));
 
         let [snapshots, _] = chains;
         let newest = snapshots.ids.last().copied();
-        self.follow_consumers(line, newest);
-        let lost_schemas = changes.undone.iter().filter(is_schema).rev();
+        self.follow_consumers(branch, newest);
+        let lost_schemas = diff.undone.iter().filter(is_schema).rev();
         self.stages.one_by_one(
-            "dropped schema",
+            Step::DroppedSchema.into(),
             lost_schemas.filter_map(|name| delete(mirror, name)),
         );
         newest
     }
 
-    fn observe(&self, line: &Line, chain: Chain) -> ChainState {
+    fn observe(&self, branch: &Branch, chain: Chain) -> ChainState {
         let hint = |item, always: bool| {
-            let name = line.name(item);
+            let name = branch.name(item);
             Hint {
                 exists: self.mirror.has(&name),
                 id: self.mirror.hint(&name),
@@ -127,19 +136,20 @@ impl Publisher<'_> {
             }
         };
         ChainState {
-            line: line.clone(),
+            branch: branch.clone(),
             chain,
-            ids: self.mirror.ids(line, chain),
+            ids: self.mirror.ids(branch, chain),
             // The source writes LATEST after the snapshot, and no event tells of it.
-            latest: hint(Item::Latest(chain), *line == Line::Main),
+            latest: hint(Item::Latest(chain), *branch == Branch::Main),
             earliest: hint(Item::Earliest(chain), false),
         }
     }
 
-    /// Lowers LATEST first: Paimon trusts it without checking that its snapshot exists.
+    /// Lowers LATEST first: `HintFileUtils.findLatest` trusts it without checking that its
+    /// snapshot exists.
     fn undo(&mut self, state: &mut ChainState) {
-        let mut undone = state.among(&self.changes.undone);
-        let is_outdated = |id: &u64| self.changes.outdated.contains(&state.link(*id));
+        let mut undone = state.among(&self.diff.undone);
+        let is_outdated = |id: &u64| self.diff.outdated.contains(&state.name(*id));
         let may_bridge = !undone.first().is_some_and(is_outdated);
         // Without any snapshot the table would read as empty, so the oldest stays until
         // `extend` has put a new one.
@@ -150,7 +160,7 @@ impl Publisher<'_> {
             state
                 .latest
                 .point_at((&state.ids - &undone).pop_last(), self.stages);
-            self.remove(state, undone.into_iter().rev(), "undone snapshot");
+            self.remove(state, undone.into_iter().rev(), Step::UndoneSnapshot);
         }
     }
 
@@ -158,29 +168,30 @@ impl Publisher<'_> {
         for id in self.arriving(state) {
             let is_there = !state.ids.insert(id);
             self.stages.together(
-                "snapshot",
-                put(self.mirror, self.changes, &state.link(id), is_there),
+                Step::Snapshot.into(),
+                put(self.mirror, self.diff, &state.name(id), is_there),
             );
         }
     }
 
-    /// Moves both hints to what stays, and only then removes the rest, oldest first.
+    /// Moves both hints to what stays, and only then removes the rest, oldest first:
+    /// `SnapshotManager` takes every id between the two hints to exist.
     fn finish(&mut self, state: &mut ChainState) {
-        let bridge = &state.among(&self.changes.undone) - &self.arriving(state);
-        let leaving = &bridge | &state.among(&self.changes.expired);
+        let bridge = &state.among(&self.diff.undone) - &self.arriving(state);
+        let leaving = &bridge | &state.among(&self.diff.expired);
         let staying = &state.ids - &leaving;
         state.latest.point_at(staying.last().copied(), self.stages);
         state
             .earliest
             .point_at(self.earliest(state, &staying), self.stages);
-        self.remove(state, leaving, "expired snapshot");
+        self.remove(state, leaving, Step::ExpiredSnapshot);
     }
 
-    /// The oldest link, unless a fast-forward stranded it below the hint.
+    /// The oldest id, unless a fast-forward left it below the source's hint.
     fn earliest(&self, state: &ChainState, staying: &BTreeSet<u64>) -> Option<u64> {
-        let is_in_source = |id: &u64| self.source.has(&state.link(*id));
+        let is_in_source = |id: &u64| self.source.has(&state.name(*id));
         let hinted = self.source.hint(&state.earliest.name);
-        // While an expiry is put off, the source's hint is past links that the mirror retains.
+        // While an expiry is put off, the source's hint is past snapshots that the mirror retains.
         let is_put_off = |hint: &u64| !staying.range(..hint).all(is_in_source);
         let floor = if hinted.as_ref().is_some_and(is_put_off) {
             state.earliest.id
@@ -195,26 +206,21 @@ impl Publisher<'_> {
     }
 
     fn arriving(&self, state: &ChainState) -> BTreeSet<u64> {
-        let ids = self.source.ids(&state.line, state.chain).into_iter();
-        ids.filter(|id| self.changes.incoming.contains_key(&state.link(*id)))
+        let ids = self.source.ids(&state.branch, state.chain).into_iter();
+        ids.filter(|id| self.diff.incoming.contains_key(&state.name(*id)))
             .collect()
     }
 
-    fn remove(
-        &mut self,
-        state: &mut ChainState,
-        ids: impl IntoIterator<Item = u64>,
-        purpose: &str,
-    ) {
+    fn remove(&mut self, state: &mut ChainState, ids: impl IntoIterator<Item = u64>, step: Step) {
         for id in ids {
             self.stages
-                .together(purpose, delete(self.mirror, &state.link(id)));
+                .together(step.into(), delete(self.mirror, &state.name(id)));
             state.ids.remove(&id);
         }
     }
 
     /// A streaming reader's position, unless it is already past what the mirror has.
-    fn follow_consumers(&mut self, line: &Line, newest: Option<u64>) {
+    fn follow_consumers(&mut self, branch: &Branch, newest: Option<u64>) {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Consumer {
@@ -222,7 +228,7 @@ impl Publisher<'_> {
         }
         let Self { source, mirror, .. } = *self;
         let is_consumer =
-            |name: &&Name| name.line == *line && matches!(name.item, Item::Consumer(_));
+            |name: &&Name| name.branch == *branch && matches!(name.item, Item::Consumer(_));
         let moved = source.names().filter(is_consumer).filter_map(|name| {
             let bytes = source
                 .bytes(name)
@@ -236,18 +242,18 @@ impl Publisher<'_> {
             .filter(is_consumer)
             .filter(|name| !source.has(name));
         self.stages.together(
-            "consumer",
+            Step::Consumer.into(),
             moved.chain(gone.filter_map(|name| delete(mirror, name))),
         );
     }
 }
 
 /// Puts the bytes that were observed and checked; a copy could bring a later use of the name.
-fn put(mirror: &Records, changes: &Changes, name: &Name, may_be_there: bool) -> Option<Write> {
+fn put(mirror: &Records, diff: &RecordDiff, name: &Name, may_be_there: bool) -> Option<Write> {
     let observed = mirror.get(name).filter(|_| may_be_there);
     Some(Write::replace(
         name.to_string(),
-        changes.incoming.get(name)?.clone(),
+        diff.incoming.get(name)?.clone(),
         observed,
     ))
 }

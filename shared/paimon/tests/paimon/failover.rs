@@ -6,7 +6,7 @@ use lakemirror_paimon::Paimon;
 
 use crate::lake::{Lake, recording};
 
-async fn promotion(lake: &Lake) -> Result<Promotion> {
+pub async fn promotion(lake: &Lake) -> Result<Promotion> {
     Paimon
         .promotion(&lake.mirror_reader(), Default::default())
         .await

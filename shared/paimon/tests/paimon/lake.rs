@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use lakemirror_engine::engine::{Budget, Engine, Observer, Request};
 use lakemirror_engine::memory::{MemoryState, MemoryStorage};
 use lakemirror_engine::{
-    Checkpoint, Depth, Formats, Location, Plan, Reader, Scope, Subscription, SystemClock, Table,
-    TableState, Write, reserved,
+    Checkpoint, Clock, Depth, Formats, Location, Plan, ProblemKind, Reader, Scope, Subscription,
+    SystemClock, Table, TableState, Time, Write, reserved,
 };
 use lakemirror_paimon::Paimon;
 use lakemirror_test_support::Recording;
@@ -28,7 +29,36 @@ pub fn recording(name: &str) -> Recording {
     Recording::load_file(&fixture(name))
 }
 
+/// A recording that `tests/real/paimon_lives/scripted.py` describes.
+pub fn life(name: &str) -> Recording {
+    recording(&format!("lives/{name}"))
+}
+
+#[track_caller]
+pub fn assert_problem(checkpoint: Checkpoint, kind: ProblemKind, mentions: &str) {
+    let problem = checkpoint.problem.expect("a problem");
+    assert_eq!(problem.kind, kind, "{problem}");
+    assert!(problem.to_string().contains(mentions), "{problem}");
+}
+
+/// The system's time, and the minutes that a test has skipped.
+#[derive(Default)]
+pub struct SkippingClock(AtomicU64);
+
+impl SkippingClock {
+    pub fn skip_a_minute(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+impl Clock for SkippingClock {
+    fn now(&self) -> Time {
+        SystemClock.now() + Duration::from_secs(60 * self.0.load(Ordering::Relaxed))
+    }
+}
+
 pub struct Lake {
+    pub clock: Arc<SkippingClock>,
     pub storage: MemoryStorage,
     pub engine: Engine,
     pub subscription: Subscription,
@@ -74,7 +104,8 @@ impl Lake {
     }
 
     pub fn judged_by(oracle: Arc<Oracle>, scope: Scope) -> Self {
-        let storage = MemoryStorage::new(Arc::new(SystemClock));
+        let clock = Arc::new(SkippingClock::default());
+        let storage = MemoryStorage::new(clock.clone());
         let watcher = Arc::new(Watcher {
             storage: storage.clone(),
             oracle,
@@ -86,10 +117,11 @@ impl Lake {
         let engine = Engine::new(
             Arc::new(storage.clone()),
             Arc::new(MemoryState::default()),
-            Arc::new(SystemClock),
+            clock.clone(),
             Formats::new(vec![Arc::new(Paimon)]),
         );
         Self {
+            clock,
             storage,
             engine: engine.with_observer(watcher.clone()).with_concurrency(1),
             subscription: Subscription::new(
@@ -99,6 +131,13 @@ impl Lake {
             ),
             watcher,
         }
+    }
+
+    /// A lake that judges no write, for tables that the oracle has not seen or cannot follow.
+    pub fn unjudged(scope: Scope) -> Self {
+        let lake = Self::judged_by(Oracle::without_recording(scope).into(), scope);
+        lake.watcher.lenient.store(true, Ordering::Relaxed);
+        lake
     }
 
     /// A lake whose source and mirror stand after the first `steps` steps of a recording.
@@ -127,6 +166,19 @@ impl Lake {
 
     pub fn put(&self, key: &str, bytes: impl Into<Bytes>) {
         self.storage.insert(&self.subscription.source, key, bytes);
+    }
+
+    /// Changes a schema or a snapshot of the source.
+    pub fn edit(&self, key: &str, change: impl Fn(&mut serde_json::Value)) {
+        let mut json = serde_json::from_slice(&self.source()[key]).unwrap();
+        change(&mut json);
+        self.put(key, json.to_string());
+    }
+
+    pub fn remove_under(&self, prefix: &str) {
+        let keys = self.source().into_keys();
+        keys.filter(|key| key.starts_with(prefix))
+            .for_each(|key| self.remove(&key));
     }
 
     pub fn remove(&self, key: &str) {
@@ -173,6 +225,30 @@ impl Lake {
         };
         let request = Request::new(&self.subscription, &table, depth);
         self.engine.pass(&request, &budget).await.checkpoint
+    }
+
+    /// A pass, and another once any doubt about the source has had time to last.
+    pub async fn patient_pass(&self, depth: Depth) -> Checkpoint {
+        self.pass(depth).await;
+        self.clock.skip_a_minute();
+        self.pass(depth).await
+    }
+
+    #[track_caller]
+    pub fn assert_in_sync(&self, checkpoint: Checkpoint) {
+        let outcome = (checkpoint.state, checkpoint.problem, checkpoint.warnings);
+        assert_eq!(outcome, (TableState::InSync, None, vec![]));
+    }
+
+    /// The mirror is the source, byte for byte, but for its own hints.
+    #[track_caller]
+    pub fn assert_whole_copy(&self) {
+        let [mirror, source] = [self.mirror(), self.source()].map(|mut files| {
+            files.retain(|key, _| !key.ends_with("EST"));
+            files
+        });
+        assert_eq!(Vec::from_iter(mirror.keys()), Vec::from_iter(source.keys()));
+        assert!(mirror == source);
     }
 
     /// The records are the source's, and the mirror has the source's bytes of all else it holds.

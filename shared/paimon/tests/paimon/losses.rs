@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering;
 
-use lakemirror_engine::{Checkpoint, Depth, ProblemKind, Scope, TableState};
+use lakemirror_engine::verification::Verdict;
+use lakemirror_engine::{Depth, ProblemKind, Scope, TableState};
 
-use crate::lake::{Lake, SCOPES, recording};
+use crate::lake::{Lake, SCOPES, assert_problem, recording};
 use crate::oracle::Files;
+use crate::verify::{Mode, verify};
 
 /// The steps of `append` after which it has snapshots 1 to 6 and a tag.
 const SIX_SNAPSHOTS: usize = 9;
@@ -18,19 +20,6 @@ fn named_by(files: &Files, snapshot: u64, field: &str) -> String {
     let json: serde_json::Value =
         serde_json::from_slice(&files[&format!("snapshot/snapshot-{snapshot}")]).unwrap();
     format!("manifest/{}", json[field].as_str().unwrap())
-}
-
-fn edit(lake: &Lake, key: &str, change: impl Fn(&mut serde_json::Value)) {
-    let mut json = serde_json::from_slice(&lake.source()[key]).unwrap();
-    change(&mut json);
-    lake.put(key, json.to_string());
-}
-
-#[track_caller]
-fn assert_problem(checkpoint: Checkpoint, kind: ProblemKind, mentions: &str) {
-    let problem = checkpoint.problem.expect("a problem");
-    assert_eq!(problem.kind, kind, "{problem}");
-    assert!(problem.to_string().contains(mentions), "{problem}");
 }
 
 #[tokio::test]
@@ -263,7 +252,7 @@ async fn external_paths_are_refused() {
     for scope in SCOPES {
         let lake = Lake::new(&recording, scope);
         lake.set_source(recording.files_after(2));
-        edit(&lake, "schema/schema-0", |schema| {
+        lake.edit("schema/schema-0", |schema| {
             schema["options"]["data-file.external-paths"] = "s3://other/data".into();
             schema["options"]["data-file.external-paths.strategy"] = "round-robin".into();
         });
@@ -286,7 +275,7 @@ async fn names_that_leave_the_table_are_refused() {
     ] {
         let lake = Lake::new(&recording, Scope::Table);
         lake.set_source(recording.files_after(2));
-        edit(&lake, key, |json| match field {
+        lake.edit(key, |json| match field {
             "" => json["options"]["data-file.path-directory"] = "../../other".into(),
             _ => json[field] = "../../other".into(),
         });
@@ -314,7 +303,7 @@ async fn manifests_that_are_not_avro_are_refused() {
             ProblemKind::Invalid,
             "it is ORC",
         );
-        edit(&lake, "schema/schema-0", |schema| {
+        lake.edit("schema/schema-0", |schema| {
             schema["options"]["manifest.format"] = "orc".into()
         });
         assert_problem(
@@ -353,4 +342,93 @@ async fn a_source_without_a_whole_snapshot_does_not_become_an_empty_table() {
         "snapshot-2",
     );
     assert_eq!(lake.mirror(), Files::new());
+}
+
+fn data_of(files: Files) -> Vec<(String, bytes::Bytes)> {
+    let data = files.into_iter().filter(|(key, _)| key.contains("bucket-"));
+    data.collect()
+}
+
+#[tokio::test]
+async fn replacing_a_recreated_table_sets_its_data_aside_in_bounded_plans() {
+    for depth in [Depth::Resync, Depth::Event] {
+        let mut lake = Lake::synced(&recording("append"), SIX_SNAPSHOTS, Scope::Table).await;
+        lake.subscription.follow_recreated = depth == Depth::Event;
+        lake.subscription.settings.files_per_plan = 3.try_into().unwrap();
+        lake.watcher.lenient.store(true, Ordering::Relaxed);
+        let old_data = data_of(lake.mirror());
+        lake.set_source(recording("evolution").files_after(usize::MAX));
+        lake.assert_in_sync(lake.pass(depth).await);
+        lake.assert_whole_copy();
+        assert_eq!(data_of(lake.kept().into_iter().collect()), old_data);
+    }
+}
+
+#[tokio::test]
+async fn a_resync_sets_aside_the_data_that_the_source_lost_and_an_expiry_does_not() {
+    let recording = recording("append");
+    for (depth, is_kept) in [(Depth::Resync, true), (Depth::Full, false)] {
+        let lake = Lake::synced(&recording, SIX_SNAPSHOTS, Scope::Table).await;
+        let mut gone = data_of(lake.mirror());
+        lake.set_source(recording.files_after(usize::MAX));
+        gone.retain(|(key, _)| !lake.source().contains_key(key));
+        assert!(!gone.is_empty());
+        lake.assert_in_sync(lake.pass(depth).await);
+        lake.assert_converged("afterwards");
+        gone.retain(|_| is_kept);
+        assert_eq!(data_of(lake.kept().into_iter().collect()), gone);
+    }
+}
+
+#[tokio::test]
+async fn a_resync_of_a_healthy_replica_writes_nothing() {
+    let lake = Lake::synced(&recording("history"), usize::MAX, Scope::Table).await;
+    lake.assert_in_sync(lake.pass(Depth::DeepResync).await);
+    assert_eq!(lake.take_writes(), []);
+}
+
+#[tokio::test]
+async fn no_request_of_a_healthy_table_holds_it_fails_it_or_looks_like_damage() {
+    for name in ["history", "changelog"] {
+        let recording = recording(name);
+        let lake = Lake::new(&recording, Scope::Table);
+        // The last steps of each are a fast-forward, an expiry, and a rollback to an expired tag.
+        let (early, late) = recording.steps.split_at(recording.steps.len() / 2 + 1);
+        early
+            .iter()
+            .for_each(|it| it.apply(&lake.storage, &lake.subscription.source));
+        for op in late.iter().flat_map(|step| &step.ops) {
+            op.apply(&lake.storage, &lake.subscription.source);
+            if op.key().ends_with(".tmp") || op.key().contains("manifest-list") {
+                continue;
+            }
+            let checkpoint = lake.pass(Depth::Event).await;
+            assert_eq!(
+                (checkpoint.problem, checkpoint.warnings),
+                (None, vec![]),
+                "{op:?}"
+            );
+            if checkpoint.state != TableState::InSync {
+                let findings = verify(&lake, Mode::Sizes).await;
+                assert!(
+                    findings.iter().all(|it| it.verdict >= Verdict::Lag),
+                    "{findings:#?}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_that_never_finishes_holds_the_table_after_all() {
+    let lake = Lake::synced(&recording("append"), SIX_SNAPSHOTS, Scope::Table).await;
+    lake.remove_under("snapshot/snapshot-");
+    assert_eq!(lake.pass(Depth::Event).await.state, TableState::Behind);
+    lake.clock.skip_a_minute();
+    assert_problem(
+        lake.pass(Depth::Event).await,
+        ProblemKind::Held,
+        "every snapshot",
+    );
+    assert_eq!(lake.take_writes(), []);
 }

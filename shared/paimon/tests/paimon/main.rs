@@ -1,3 +1,6 @@
+mod accounting;
+mod branches;
+mod corpus;
 mod costs;
 mod decoders;
 mod failover;
@@ -6,5 +9,8 @@ mod lake;
 mod losses;
 mod oracle;
 mod replay;
+mod schemas;
+mod scrub;
 mod splits;
 mod verify;
+mod writers;

@@ -96,6 +96,11 @@ impl Oracle {
         Self { needs, scope }
     }
 
+    pub fn without_recording(scope: Scope) -> Self {
+        let needs = BTreeMap::new();
+        Self { needs, scope }
+    }
+
     pub fn in_scope(&self, key: &str) -> bool {
         self.scope == Scope::Table || is_record(key) || key.starts_with("manifest/")
     }

@@ -9,13 +9,13 @@ use crate::lake::{Lake, SCOPES, recording};
 use crate::oracle::is_record;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub enum Mode {
     Alone,
     Sizes,
     Deep,
 }
 
-async fn verify(lake: &Lake, mode: Mode) -> Vec<Finding> {
+pub async fn verify(lake: &Lake, mode: Mode) -> Vec<Finding> {
     let findings = Mutex::new(Vec::new());
     let source = lake.source_reader();
     let check = Check {
@@ -29,7 +29,7 @@ async fn verify(lake: &Lake, mode: Mode) -> Vec<Finding> {
     findings.into_inner().unwrap()
 }
 
-fn verdicts(findings: &[Finding]) -> Vec<Verdict> {
+pub fn verdicts(findings: &[Finding]) -> Vec<Verdict> {
     BTreeSet::from_iter(findings.iter().map(|finding| finding.verdict))
         .into_iter()
         .collect()
@@ -37,7 +37,7 @@ fn verdicts(findings: &[Finding]) -> Vec<Verdict> {
 
 /// Every finding of damage is about `key`, and there is one.
 #[track_caller]
-fn assert_blames(findings: &[Finding], key: &str, verdict: Verdict) {
+pub fn assert_blames(findings: &[Finding], key: &str, verdict: Verdict) {
     let damage = findings
         .iter()
         .filter(|finding| finding.verdict < Verdict::Lag);

@@ -15,12 +15,9 @@ const GENERATED: [&str; 5] = [
     "v9-master/multi",
 ];
 
-fn corpus() -> Option<PathBuf> {
-    let corpus = std::env::var_os("LAKEMIRROR_CORPUS");
-    if corpus.is_none() {
-        eprintln!("skipped: LAKEMIRROR_CORPUS is not set");
-    }
-    Some(Path::new(&corpus?).join("paimon"))
+fn corpus() -> PathBuf {
+    let corpus = std::env::var_os("LAKEMIRROR_CORPUS").expect("LAKEMIRROR_CORPUS is not set");
+    Path::new(&corpus).join("paimon")
 }
 
 fn read(corpus: &Path, name: &str) -> Vec<u8> {
@@ -32,8 +29,9 @@ fn decode(corpus: &Path, name: &str) -> SplitFile {
 }
 
 #[test]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 fn upstream_splits_round_trip_exactly() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for name in [
         "upstream/datasplit-v8",
         "upstream/datasplit-v9",
@@ -47,8 +45,9 @@ fn upstream_splits_round_trip_exactly() {
 }
 
 #[test]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 fn generated_splits_round_trip_and_retarget_exactly_both_ways() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for (stem, form) in GENERATED
         .iter()
         .flat_map(|stem| [(stem, "raw"), (stem, "ser")])
@@ -67,8 +66,9 @@ fn generated_splits_round_trip_and_retarget_exactly_both_ways() {
 }
 
 #[test]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 fn conversion_gives_javas_body_for_the_other_version() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let mut pairs = vec![(
         "upstream/datasplit_v8.bin".to_owned(),
         "upstream/datasplit_v9.bin".to_owned(),
@@ -97,16 +97,18 @@ fn conversion_gives_javas_body_for_the_other_version() {
 }
 
 #[test]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 fn before_lists_have_no_version_9() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let mut file = decode(&corpus, "generated/v8-1.3.2/before-src.ser");
     let refusal = file.split.convert(Version::V9);
     assert_eq!(refusal, Err(SplitError::BeforeLists));
 }
 
 #[test]
+#[ignore = "needs LAKEMIRROR_CORPUS"]
 fn other_versions_and_kinds_are_refused_by_name() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for (name, expected) in [
         ("datasplit-v7", "version 7"),
         ("split-v1-chain", "ChainSplit"),

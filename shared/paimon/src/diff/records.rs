@@ -7,7 +7,7 @@ use lakemirror_engine::{Problem, Result};
 
 use crate::manifests::Root;
 use crate::metadata::{DecodeError, Schema};
-use crate::names::{Chain, Item, Line, Name};
+use crate::names::{Branch, Chain, Item, Name};
 use crate::records::Records;
 
 /// Following an expiry reads every retained snapshot. An event leaves it until this part of them
@@ -15,7 +15,7 @@ use crate::records::Records;
 const EXPIRY_BATCH_DIVISOR: usize = 8;
 
 #[derive(Default)]
-pub struct Changes {
+pub struct RecordDiff {
     /// Records that the mirror lacks, or has with other content.
     pub incoming: BTreeMap<Name, Bytes>,
     /// Taken back by a rollback, a fast-forward, or the deletion of a tag or a branch. A snapshot
@@ -25,7 +25,11 @@ pub struct Changes {
     pub expired: BTreeSet<Name>,
     /// Of `undone`, those written under a schema whose id now means another.
     pub outdated: BTreeSet<Name>,
-    /// Lost from the middle of the main line, which Paimon never does.
+    /// Of `undone`, schemas that were deleted below a later one. Only a user does that, and it is
+    /// harmless only if nothing uses them.
+    pub pruned: BTreeSet<Name>,
+    /// Snapshots lost from the middle of the main branch. `ExpireSnapshotsImpl` deletes from the
+    /// oldest on, and `RollbackHelper` from the newest.
     pub holes: BTreeSet<Name>,
     /// Source records that cannot be decoded. The mirror keeps what it has of them.
     pub unreadable: BTreeMap<Name, Problem>,
@@ -36,11 +40,22 @@ pub fn is_unordered(name: &Name) -> bool {
     matches!(name.item, Item::Schema(_) | Item::Tag(_))
 }
 
-/// Reads what [`Changes::between`] compares. A record that is left unread counts as unchanged.
+/// The records whose change is worth a pass.
+pub fn is_watched(name: &Name) -> bool {
+    is_unordered(name)
+        || matches!(
+            name.item,
+            Item::Numbered(Chain::Snapshots, _)
+                | Item::Latest(Chain::Snapshots)
+                | Item::Earliest(Chain::Snapshots)
+        )
+}
+
+/// Reads what [`RecordDiff::between`] compares. A record that is left unread counts as unchanged.
 pub async fn load(
     source: &mut Records<'_>,
     mirror: &mut Records<'_>,
-    all_links: bool,
+    all_numbered: bool,
     all_unordered: bool,
 ) -> Result<()> {
     let common: Vec<Name> = source
@@ -50,17 +65,17 @@ pub async fn load(
         .collect();
     let mut tops = BTreeMap::new();
     for name in &common {
-        if let Item::Link(chain, _) = name.item {
-            tops.insert((&name.line, chain), name.clone());
+        if let Item::Numbered(chain, _) = name.item {
+            tops.insert((&name.branch, chain), name.clone());
         }
     }
     let size = |records: &Records, name: &Name| records.get(name).map(|object| object.size);
     let is_suspect = |name: &Name| match name {
         _ if size(source, name) != size(mirror, name) => true,
         Name {
-            item: Item::Link(..),
+            item: Item::Numbered(..),
             ..
-        } => all_links,
+        } => all_numbered,
         _ => all_unordered && is_unordered(name),
     };
     let suspects = common.iter().filter(|name| is_suspect(name));
@@ -70,7 +85,12 @@ pub async fn load(
         .filter(|name| !mirror.has(name) || name.item.is_pointer());
     let from_source: Vec<Name> = only_source.chain(&compared).cloned().collect();
     let pointers = mirror.names().filter(|name| name.item.is_pointer());
-    let from_mirror: Vec<Name> = pointers.chain(&compared).cloned().collect();
+    // An older schema than the mirror has may be the first of another table.
+    let first_schema =
+        (mirror.first_schema()).filter(|ours| source.first_schema().as_ref() < Some(ours));
+    let from_mirror: Vec<Name> = (pointers.chain(&compared).cloned())
+        .chain(first_schema)
+        .collect();
     futures::try_join!(source.load(from_source), mirror.load(from_mirror))?;
 
     if tops
@@ -82,9 +102,9 @@ pub async fn load(
     Ok(())
 }
 
-impl Changes {
+impl RecordDiff {
     pub fn between(source: &Records, mirror: &Records) -> Self {
-        let mut changes = Self::default();
+        let mut diff = Self::default();
         for name in source.names().filter(|name| !name.item.is_pointer()) {
             let Some(bytes) = source
                 .bytes(name)
@@ -93,46 +113,45 @@ impl Changes {
                 continue;
             };
             match check(source, name, bytes) {
-                Ok(()) => drop(changes.incoming.insert(name.clone(), bytes.clone())),
+                Ok(()) => drop(diff.incoming.insert(name.clone(), bytes.clone())),
                 Err(error) => drop(
-                    changes
-                        .unreadable
+                    diff.unreadable
                         .insert(name.clone(), source.undecodable(name, &error)),
                 ),
             }
         }
-        let newest_schema = source.schema_ids(&Line::Main).pop_last();
-        for name in mirror
-            .names()
-            .filter(|name| is_unordered(name) && !source.has(name))
-        {
-            match (&name.line, &name.item) {
-                (Line::Main, Item::Schema(id)) if Some(*id) < newest_schema => &mut changes.holes,
-                _ => &mut changes.undone,
+        // The mirror keeps what it has of a branch that the source is still making or dropping.
+        let partial = source.partial_branches();
+        let is_lost = |name: &&Name| !source.has(name) && !partial.contains(&name.branch);
+        for name in mirror.names().filter(is_lost).filter(|it| is_unordered(it)) {
+            diff.undone.insert(name.clone());
+            if let Item::Schema(id) = name.item
+                && Some(&id) < source.schema_ids(&name.branch).last()
+            {
+                diff.pruned.insert(name.clone());
             }
-            .insert(name.clone());
         }
-        for line in mirror.lines() {
+        for branch in &mirror.branches() - &partial {
             for chain in Chain::BOTH {
-                changes.explain_chain(source, mirror, &line, chain);
+                diff.explain_chain(source, mirror, &branch, chain);
             }
         }
-        changes
+        diff
     }
 
-    fn explain_chain(&mut self, source: &Records, mirror: &Records, line: &Line, chain: Chain) {
-        let link = |id| line.name(Item::Link(chain, id));
-        let (theirs, ours) = (source.ids(line, chain), mirror.ids(line, chain));
+    fn explain_chain(&mut self, source: &Records, mirror: &Records, branch: &Branch, chain: Chain) {
+        let numbered = |id| branch.name(Item::Numbered(chain, id));
+        let (theirs, ours) = (source.ids(branch, chain), mirror.ids(branch, chain));
         let is_shared = |id: &&u64| {
-            let name = link(**id);
+            let name = numbered(**id);
             theirs.contains(id)
                 && !source.has_gone(&name)
                 && !self.incoming.contains_key(&name)
                 && !self.unreadable.contains_key(&name)
         };
         let last_shared = ours.iter().rfind(is_shared).copied();
-        // A fast-forward can strand old snapshots below EARLIEST, where expiry never looks.
-        let earliest = line.name(Item::Earliest(chain));
+        // A fast-forward can leave old snapshots below EARLIEST, where expiry never looks.
+        let earliest = branch.name(Item::Earliest(chain));
         let floor = source
             .hint(&earliest)
             .max(mirror.hint(&earliest))
@@ -141,14 +160,14 @@ impl Changes {
 
         let mut diverged = false;
         for &id in &ours {
-            let name = link(id);
+            let name = numbered(id);
             let is_past_end = Some(&id) > theirs.last();
             diverged |=
                 Some(id) > last_shared && (is_past_end || self.incoming.contains_key(&name));
-            let cause = match (line, chain) {
+            let cause = match (branch, chain) {
                 _ if diverged => &mut self.undone,
                 _ if theirs.contains(&id) => continue,
-                (Line::Main, Chain::Snapshots) if Some(id) > oldest => &mut self.holes,
+                (Branch::Main, Chain::Snapshots) if Some(id) > oldest => &mut self.holes,
                 _ => &mut self.expired,
             };
             cause.insert(name);
@@ -164,8 +183,9 @@ impl Changes {
             .names()
             .filter(|name| name.item.is_root() && self.displaces(name));
         // A snapshot's files may be of any schema up to its own.
-        let uses =
-            |root: &Root, schema: &Name| schema.line == root.name.line && *schema <= root.schema();
+        let uses = |root: &Root, schema: &Name| {
+            schema.branch == root.name.branch && *schema <= root.schema()
+        };
         let outdated = leaving
             .filter_map(|name| mirror.root(name).ok())
             .filter(|root| replaced.iter().any(|schema| uses(root, schema)));
@@ -184,14 +204,19 @@ impl Changes {
         self.drops(name) || self.incoming.contains_key(name)
     }
 
+    /// The roots that come, by ascending snapshot id.
+    pub fn incoming_roots(&self, source: &Records) -> Vec<Root> {
+        source.roots(self.incoming.keys())
+    }
+
     /// Whether all that happened is commits on top of what the mirror has, and expiry below it.
     pub fn is_routine(&self, mirror: &Records) -> bool {
-        let tops: BTreeMap<Line, Option<Name>> = mirror
-            .lines()
+        let tops: BTreeMap<Branch, Option<Name>> = mirror
+            .branches()
             .into_iter()
-            .map(|line| (line.clone(), mirror.newest_snapshot(&line)))
+            .map(|branch| (branch.clone(), mirror.newest_snapshot(&branch)))
             .collect();
-        let top = |line: &Line| tops.get(line).and_then(Option::as_ref);
+        let top = |branch: &Branch| tops.get(branch).and_then(Option::as_ref);
         let is_next = |name: &Name| match name {
             _ if mirror.has(name) => false,
             Name {
@@ -199,14 +224,14 @@ impl Changes {
                 ..
             } => true,
             Name {
-                line,
-                item: Item::Link(Chain::Snapshots, _),
-            } => top(line).is_some_and(|top| name > top),
+                branch,
+                item: Item::Numbered(Chain::Snapshots, _),
+            } => top(branch).is_some_and(|top| name > top),
             // The mirror has a changelog's files from when it was a snapshot.
             Name {
-                line,
-                item: Item::Link(Chain::Changelogs, id),
-            } => mirror.has(&line.name(Item::Link(Chain::Snapshots, *id))),
+                branch,
+                item: Item::Numbered(Chain::Changelogs, id),
+            } => mirror.has(&branch.name(Item::Numbered(Chain::Snapshots, *id))),
             _ => false,
         };
         self.undone.is_empty()
@@ -215,11 +240,11 @@ impl Changes {
             && self
                 .expired
                 .iter()
-                .all(|name| top(&name.line) != Some(name))
+                .all(|name| top(&name.branch) != Some(name))
     }
 
     pub fn defer_small_expiry(&mut self, mirror: &Records) {
-        let roots = mirror.names().filter(|name| name.item.is_root()).count();
+        let roots = mirror.root_names().len();
         if self.expired.len() < roots / EXPIRY_BATCH_DIVISOR {
             self.expired.clear();
         }

@@ -14,7 +14,7 @@ use lakemirror_engine::{Problem, Reader, Result, Time};
 use crate::layout::File;
 use crate::manifests::{Flaw, Root, read_avro};
 use crate::metadata::{self, DecodeError, Entry, JSON_LIMIT, Schema, Snapshot};
-use crate::names::{Chain, Item, Line, Name};
+use crate::names::{Branch, Chain, Item, Name};
 use crate::partition::Partitioning;
 use crate::records::Records;
 
@@ -30,8 +30,8 @@ struct Commit {
 
 impl Commit {
     fn new(root: Root, origin: Origin) -> Self {
-        let archived =
-            origin == Origin::Live && !matches!(root.name.item, Item::Link(Chain::Snapshots, _));
+        let archived = origin == Origin::Live
+            && !matches!(root.name.item, Item::Numbered(Chain::Snapshots, _));
         Self {
             root,
             origin,
@@ -54,7 +54,7 @@ impl Commit {
 
 pub async fn read(table: &Reader, query: &Query) -> Result<History> {
     let (mut records, kept) = futures::try_join!(Records::list(table, false), list_kept(table))?;
-    let schema = records.schema(&Line::Main).await?;
+    let schema = records.schema(&Branch::Main).await?;
     let mut history = History {
         description: match schema.primary_keys.is_empty() {
             true => "Paimon, append table".to_owned(),
@@ -63,11 +63,7 @@ pub async fn read(table: &Reader, query: &Query) -> Result<History> {
         caveats: vec!["Paimon records neither durations, nor expiries and rollbacks.".to_owned()],
         ..History::default()
     };
-    let names: Vec<Name> = records
-        .names()
-        .filter(|name| name.item.is_root())
-        .cloned()
-        .collect();
+    let names = records.root_names();
     records.load(names.clone()).await?;
     let mut commits = Vec::new();
     for name in names.iter().filter(|name| !records.has_gone(name)) {
@@ -79,10 +75,10 @@ pub async fn read(table: &Reader, query: &Query) -> Result<History> {
 
     let retired = read_retired_schemas(table, &kept).await?;
     let mut aside = read_kept_commits(table, &kept, query).await?;
-    for line in records.lines() {
+    for branch in records.branches() {
         let oldest = commits
             .iter()
-            .find(|commit| commit.root.name.line == line && !commit.archived);
+            .find(|commit| commit.root.name.branch == branch && !commit.archived);
         if let Some(oldest) = oldest {
             let is_current =
                 |origin| matches!(origin, Origin::SetAside(it) if !retired.contains_key(&it));
@@ -127,13 +123,16 @@ pub async fn read(table: &Reader, query: &Query) -> Result<History> {
 
 type KeptObjects = BTreeMap<Origin, Vec<Kept>>;
 
-/// The first schema of each earlier generation, which says how its partitions are named.
+/// A schema of each earlier generation, which says how its partitions are named.
 async fn read_retired_schemas(table: &Reader, kept: &KeptObjects) -> Result<BTreeMap<u32, Schema>> {
-    let first_schema = Line::Main.name(Item::Schema(0)).to_string();
+    let is_schema = |kept: &&Kept| {
+        Name::parse(&kept.original)
+            .is_some_and(|name| name.branch == Branch::Main && matches!(name.item, Item::Schema(_)))
+    };
     let mut schemas = BTreeMap::new();
     for (origin, objects) in kept {
         if let Origin::Retired(generation) = *origin
-            && let Some(kept) = objects.iter().find(|kept| kept.original == first_schema)
+            && let Some(kept) = objects.iter().find(is_schema)
             && let Some(fetched) = table.read(&kept.object.key, JSON_LIMIT).await?
             && let Ok(schema) = Schema::decode(&fetched.bytes)
         {
@@ -174,7 +173,8 @@ async fn read_kept_commits(
 /// ancestor with each id is the last one that was committed before its successor.
 fn revive_expired<'c>(oldest: &Root, aside: impl Iterator<Item = &'c mut Commit>) {
     let is_snapshot = |name: &Name| {
-        name.line == oldest.name.line && matches!(name.item, Item::Link(Chain::Snapshots, _))
+        name.branch == oldest.name.branch
+            && matches!(name.item, Item::Numbered(Chain::Snapshots, _))
     };
     let mut candidates: Vec<_> = aside
         .filter(|commit| is_snapshot(&commit.root.name))
@@ -197,7 +197,7 @@ fn merge_copies(mut commits: Vec<Commit>) -> Vec<Commit> {
     commits.sort_by_key(|commit| {
         (
             commit.origin != Origin::Live,
-            commit.root.name.line != Line::Main,
+            commit.root.name.branch != Branch::Main,
             commit.archived,
         )
     });
@@ -307,17 +307,21 @@ impl Deltas<'_> {
 }
 
 fn summarise(entries: &[Entry], schema: &Schema) -> Changes {
-    let names = |added| -> BTreeSet<&str> {
+    // Files that were migrated from Hive have the same names in every partition.
+    fn place(entry: &Entry) -> (&[u8], i32, &str) {
+        (&entry.partition, entry.bucket, &entry.file.name)
+    }
+    let places = |added| -> BTreeSet<_> {
         let of_kind = entries.iter().filter(|entry| entry.added == added);
-        of_kind.map(|entry| entry.file.name.as_str()).collect()
+        of_kind.map(place).collect()
     };
     // An upgrade deletes and adds one file, and writes nothing.
-    let upgraded = &names(true) & &names(false);
+    let upgraded = &places(true) & &places(false);
     let mut changes = Changes::default();
     let mut partitions = BTreeMap::<&[u8], (Files, bool)>::new();
     for entry in entries
         .iter()
-        .filter(|entry| !upgraded.contains(entry.file.name.as_str()))
+        .filter(|entry| !upgraded.contains(&place(entry)))
     {
         let (written, lost_files) = partitions.entry(&entry.partition).or_default();
         if !entry.added {
