@@ -1,8 +1,11 @@
 //! A model of a Paimon table's life, and the judge of its mirror.
 
 mod avro;
+mod excuses;
+mod keys;
 mod table;
 mod upkeep;
+mod wipe;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -11,60 +14,30 @@ use std::sync::Arc;
 use bytes::Bytes;
 use lakemirror_engine::{Format, Scope, TableState, reserved};
 
+use self::excuses::PaimonExcuse;
+use self::keys::{FIRST_SCHEMA, Root, is_data, is_hint, latest, numbered};
 use self::table::Commit;
+use self::wipe::Wipe;
 use self::writer::{MAIN, Writer};
-use crate::{Dice, Ending, Files, MirrorWrite, Model, Setup, SourceRequest, Verdict};
-
-const FIRST_SCHEMA: &str = "schema/schema-0";
+use crate::{
+    Ending, Excuses, Files, Granted, MirrorWrite, Model, Rng, Setup, SourceRequest, Verdict,
+};
 
 pub struct PaimonModel {
     setup: Setup,
     writer: Writer,
-    /// The request with which `rm -r` began.
-    wiped_at: Option<usize>,
+    wipe: Option<Wipe>,
     /// The snapshot that a reader of the mirror last got.
     shown: Option<Arc<Commit>>,
-    kept: BTreeSet<Bytes>,
-}
-
-/// A snapshot, tag or changelog, with the folder of its line.
-enum Root<'k> {
-    Snapshot(&'k str),
-    Tag(&'k str),
-    Changelog,
-}
-
-impl<'k> Root<'k> {
-    fn of(key: &'k str) -> Option<Self> {
-        let line = |marker| Some(key.split_once(marker)?.0);
-        (line("snapshot/snapshot-").map(Self::Snapshot))
-            .or(line("tag/tag-").map(Self::Tag))
-            .or(line("changelog/changelog-").map(|_| Self::Changelog))
-    }
-}
-
-fn is_data(key: &str) -> bool {
-    key.starts_with("p=") || key.starts_with("index/")
-}
-
-fn is_hint(key: &str) -> bool {
-    key.ends_with("/LATEST") || key.ends_with("/EARLIEST")
+    /// Each key that the mirror has held, with each of its contents.
+    mirrored: BTreeSet<(String, Bytes)>,
+    /// The same for what it has set aside.
+    kept: BTreeSet<(String, Bytes)>,
+    excuses: Excuses,
 }
 
 fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     holds.then_some(()).ok_or_else(otherwise)
-}
-
-/// `HintFileUtils.findLatest`, which trusts the hint unless the next snapshot exists.
-fn latest(files: &Files) -> Option<u64> {
-    let hint = files
-        .get("snapshot/LATEST")
-        .and_then(|id| str::from_utf8(id).ok()?.parse().ok());
-    let listed = files
-        .keys()
-        .filter_map(|key| key.strip_prefix("snapshot/snapshot-")?.parse().ok());
-    hint.filter(|id: &u64| !files.contains_key(&format!("snapshot/snapshot-{}", id + 1)))
-        .or(listed.max())
 }
 
 impl PaimonModel {
@@ -122,21 +95,89 @@ impl PaimonModel {
         };
         let is_undone = |(at, bytes): &(usize, Bytes)| *at < write.played && *bytes == before.bytes;
         let was_undone = self.writer.undone.iter().any(is_undone);
-        let is_wiping = self.wiped_at.is_some_and(|at| at < write.played);
         match now {
+            Some(now) if now.id > before.id || now.bytes == before.bytes || was_undone => Ok(()),
             Some(now)
-                if now.id > before.id || now.bytes == before.bytes || was_undone || is_wiping =>
+                if self.excuses.grant(
+                    PaimonExcuse::WipeLookedLikeRollback,
+                    self.wipe_had_moment(write.played, &BTreeSet::new(), &now),
+                ) =>
             {
                 Ok(())
             }
-            // Snapshots must make way for another schema under their schema's id.
-            None if self.schema_was_replaced(&before, write.played) => Ok(()),
+            None if self.excuses.grant(
+                PaimonExcuse::SchemaReplaced,
+                self.schema_was_replaced(&before, write.played),
+            ) =>
+            {
+                Ok(())
+            }
             now => Err(format!(
                 "a reader went from snapshot {} to {:?}",
                 before.id,
                 now.map(|it| it.id)
             )),
         }
+    }
+
+    fn wipe_by(&self, played: usize) -> Option<&Wipe> {
+        self.wipe.as_ref().filter(|wipe| wipe.began < played)
+    }
+
+    fn wipe_had_moment(&self, played: usize, gone: &BTreeSet<&str>, whole: &Commit) -> bool {
+        self.wipe_by(played).is_some_and(|wipe| {
+            wipe.had_moment(&self.writer.script, played, gone, whole, |key| {
+                self.in_scope(key)
+            })
+        })
+    }
+
+    /// What is set aside is what the mirror held, and stays.
+    fn check_kept(&mut self, write: &MirrorWrite<'_>) -> Verdict {
+        let Some((_, original)) = reserved::original(write.key) else {
+            return Ok(());
+        };
+        let Some(bytes) = write
+            .after
+            .filter(|it| write.before.is_none_or(|before| before == *it))
+        else {
+            return Err("what was set aside is destroyed".to_owned());
+        };
+        let object = (original, bytes.clone());
+        ensure(self.mirrored.contains(&object), || {
+            "the mirror never held it".to_owned()
+        })?;
+        self.kept.insert(object);
+        Ok(())
+    }
+
+    /// Data that a mirrored snapshot or tag still reached when `rm -r` began may exist nowhere else.
+    fn check_data_destroyed(&self, write: &MirrorWrite<'_>) -> Verdict {
+        let Some(wipe) = self.wipe_by(write.played) else {
+            return Ok(());
+        };
+        let reaches = |(key, bytes): &(&String, &Bytes)| {
+            self.mirrored.contains(&((*key).clone(), (*bytes).clone()))
+                && self.writer.commits[*bytes].needs.contains(write.key)
+        };
+        let roots: BTreeSet<&str> = wipe
+            .roots()
+            .filter(reaches)
+            .map(|(key, _)| key.as_str())
+            .collect();
+        let looked_like_expiry = || {
+            let mut wholes = wipe.roots().map(|(_, bytes)| &self.writer.commits[bytes]);
+            wholes.any(|whole| self.wipe_had_moment(write.played, &roots, whole))
+        };
+        // The source's own expiry may have taken it from under a branch before.
+        let is_allowed = roots.is_empty()
+            || !wipe.source.contains_key(write.key)
+            || self
+                .excuses
+                .grant(PaimonExcuse::WipeLookedLikeExpiry, looked_like_expiry());
+        ensure(is_allowed, || {
+            format!("it was the only copy of data that {roots:?} reach")
+        })
     }
 
     fn schema_was_replaced(&self, commit: &Commit, played: usize) -> bool {
@@ -172,13 +213,18 @@ impl PaimonModel {
             }
             roots.push(key);
         }
-        let extra = roots
-            .iter()
-            .filter(|key| !source.contains_key(**key))
-            .count();
-        ensure(extra <= roots.len() / 8, || {
-            format!("{extra} of {roots:?} have left the source")
-        })?;
+        let stale = Vec::from_iter(roots.iter().filter(|key| !source.contains_key(**key)));
+        let has_expired = |key: &str| {
+            numbered(key).is_some_and(|(folder, id)| {
+                let mut chain = source.keys().filter_map(|it| numbered(it));
+                chain.any(|theirs| theirs.0 == folder && theirs.1 > id)
+            })
+        };
+        let is_put_off = stale.len() * 8 < roots.len() && stale.iter().all(|key| has_expired(key));
+        ensure(
+            stale.is_empty() || self.excuses.grant(PaimonExcuse::ExpiryPutOff, is_put_off),
+            || format!("{stale:?} have left the source"),
+        )?;
         let is_file = |key: &&String| is_data(key) || key.starts_with("manifest/");
         if let Some(key) = mirror
             .keys()
@@ -202,29 +248,34 @@ impl Model for PaimonModel {
         Arc::new(lakemirror_paimon::Paimon)
     }
 
-    fn generate(dice: Dice, setup: Setup) -> Self {
-        let mut writer = Writer::new(dice);
+    fn generate(rng: Rng, setup: Setup) -> Self {
+        let mut writer = Writer::new(rng);
         let live = |writer: &mut Writer, most| {
             writer.add_schema(MAIN);
-            (0..writer.dice.within(1..=most)).for_each(|_| writer.act());
+            (0..writer.rng.within(1..=most)).for_each(|_| writer.act());
         };
         live(&mut writer, 22);
-        let wiped_at = writer.dice.percent(20).then_some(writer.script.len());
-        if wiped_at.is_some() {
-            let in_any_order = writer.dice.percent(50);
+        let wipe = writer.rng.percent(20).then(|| Wipe {
+            began: writer.script.len(),
+            source: writer.source.clone(),
+        });
+        if wipe.is_some() {
+            let in_any_order = writer.rng.percent(50);
             writer.pause();
             writer.delete_all(MAIN, in_any_order);
             writer.lines.clear();
-            if writer.dice.percent(60) {
+            if writer.rng.percent(60) {
                 live(&mut writer, 6);
             }
         }
         Self {
             setup,
             writer,
-            wiped_at,
+            wipe,
             shown: None,
+            mirrored: BTreeSet::new(),
             kept: BTreeSet::new(),
+            excuses: Excuses::default(),
         }
     }
 
@@ -245,20 +296,19 @@ impl Model for PaimonModel {
             ..
         } = *write;
         if reserved::is_reserved(key) {
-            self.kept
-                .extend(after.filter(|_| reserved::original(key).is_some()).cloned());
-            return Ok(());
+            return self.check_kept(write);
         }
+        self.mirrored
+            .extend(after.map(|bytes| (key.to_owned(), bytes.clone())));
         ensure(self.in_scope(key) && !key.ends_with(".tmp"), || {
             "it is out of scope".to_owned()
         })?;
-        let is_destroyed =
-            before.is_some_and(|bytes| after != Some(bytes) && !self.kept.contains(bytes));
-        ensure(!is_destroyed || is_data(key) || is_hint(key), || {
-            "its bytes were not set aside".to_owned()
-        })?;
-        let is_wiping = self.wiped_at.is_some_and(|at| at < write.played);
-        let is_retiring = is_wiping
+        let is_kept = |bytes: &Bytes| self.kept.contains(&(key.to_owned(), bytes.clone()));
+        if before.is_some_and(|bytes| after != Some(bytes) && !is_kept(bytes)) && !is_hint(key) {
+            ensure(is_data(key), || "its bytes were not set aside".to_owned())?;
+            self.check_data_destroyed(write)?;
+        }
+        let is_retiring = self.wipe_by(write.played).is_some()
             && self.setup.follows_recreated
             && write
                 .mirror
@@ -270,6 +320,10 @@ impl Model for PaimonModel {
         }
         self.check_whole(mirror)?;
         self.check_forward(write)
+    }
+
+    fn excuses(&self) -> BTreeSet<Granted> {
+        self.excuses.granted()
     }
 
     fn check_end(&self, ending: &Ending<'_>) -> Verdict {

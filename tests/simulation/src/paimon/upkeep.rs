@@ -14,7 +14,7 @@ impl Writer {
         if self.line(MAIN).snapshots.is_empty() {
             return self.commit(MAIN);
         }
-        match self.dice.within(0..=19) {
+        match self.rng.within(0..=19) {
             0..=3 => self.expire(),
             4 | 5 => self.tag(),
             6 => self.delete_tag(),
@@ -28,14 +28,14 @@ impl Writer {
     /// Data first, then manifests and lists, so that listed snapshots are broken for a while.
     fn delete_unreached(&mut self, reached_before: &BTreeSet<String>) {
         let mut keys = Vec::from_iter(reached_before - &self.line(MAIN).reached());
-        self.dice.shuffle(&mut keys);
+        self.rng.shuffle(&mut keys);
         keys.sort_by_key(|key| key.starts_with("manifest/"));
         keys.into_iter().for_each(|key| self.delete(key));
     }
 
     fn expire(&mut self) {
         let retained = self.line(MAIN).retained();
-        let (expired, staying) = retained.split_at(self.dice.index(retained.len()));
+        let (expired, staying) = retained.split_at(self.rng.index(retained.len()));
         let keeps_changelogs = self.retains_changelogs;
         let main = self.line(MAIN);
         let reached = main.reached();
@@ -74,7 +74,7 @@ impl Writer {
     /// Makes or replaces one of two tags.
     fn tag(&mut self) {
         let retained = self.line(MAIN).retained();
-        let (name, commit) = (self.dice.pick(&["a", "b"]), self.dice.pick(&retained));
+        let (name, commit) = (self.rng.pick(&["a", "b"]), self.rng.pick(&retained));
         self.put_tag(MAIN, name, &commit);
     }
 
@@ -112,7 +112,7 @@ impl Writer {
         let main = self.line(MAIN);
         let mut targets = main.retained();
         targets.extend(main.tags.values().cloned());
-        let target = self.dice.pick(&targets);
+        let target = self.rng.pick(&targets);
         self.hint(MAIN, "LATEST", target.id);
         self.undo_snapshots(target.id + 1);
         for id in self
@@ -160,7 +160,7 @@ impl Writer {
             .snapshots
             .values()
             .all(|commit| self.is_whole(commit));
-        match self.dice.within(0..=5) {
+        match self.rng.within(0..=5) {
             0..=2 if is_whole => self.commit(BRANCH),
             3 if is_whole => self.add_schema(BRANCH),
             4 if is_whole && self.descends_from_main(&branch) => self.fast_forward(&branch),
@@ -235,7 +235,7 @@ impl Writer {
                 .cloned(),
         );
         if in_any_order {
-            self.dice.shuffle(&mut keys);
+            self.rng.shuffle(&mut keys);
         }
         keys.into_iter().for_each(|key| self.delete(key));
     }

@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::avro;
 use super::table::{Commit, DataFile, Entry, Line, Stored};
-use crate::{Dice, Files, SourceRequest};
+use crate::{Files, Rng, SourceRequest};
 
 pub const MAIN: &str = "";
 
 pub struct Writer {
-    pub dice: Dice,
+    pub rng: Rng,
     pub script: Vec<SourceRequest>,
     pub source: Files,
     /// By folder: [`MAIN`], or `branch/branch-NAME/`.
@@ -25,16 +25,21 @@ pub struct Writer {
     pub undone: Vec<(usize, Bytes)>,
     pub makes_changelogs: bool,
     pub retains_changelogs: bool,
+    /// Its data files have the same names in every partition, as after a migration from Hive.
+    repeats_names: bool,
+    files_by_partition: [u64; 2],
     now: Duration,
     names: u64,
 }
 
 impl Writer {
-    pub fn new(mut dice: Dice) -> Self {
+    pub fn new(mut rng: Rng) -> Self {
         Self {
-            makes_changelogs: dice.percent(40),
-            retains_changelogs: dice.percent(30),
-            dice,
+            makes_changelogs: rng.percent(40),
+            retains_changelogs: rng.percent(30),
+            repeats_names: rng.percent(20),
+            files_by_partition: [0; 2],
+            rng,
             script: Vec::new(),
             source: Files::new(),
             lines: BTreeMap::new(),
@@ -46,13 +51,13 @@ impl Writer {
     }
 
     pub fn pause(&mut self) {
-        let longest = self.dice.pick(&[20, 500, 6000]);
-        self.now += self.dice.millis(0..=longest);
+        let longest = self.rng.pick(&[20, 500, 6000]);
+        self.now += self.rng.millis(0..=longest);
     }
 
     fn request(&mut self, key: String, bytes: Option<Bytes>) {
-        let longest = if self.dice.percent(5) { 700 } else { 25 };
-        self.now += self.dice.millis(1..=longest);
+        let longest = if self.rng.percent(5) { 700 } else { 25 };
+        self.now += self.rng.millis(1..=longest);
         self.script.push(SourceRequest {
             at: self.now,
             key,
@@ -106,14 +111,26 @@ impl Writer {
     }
 
     fn data_file(&mut self, kind: &str) -> DataFile {
-        let partition = self.dice.within(0..=1);
+        let partition = self.rng.within(0..=1);
         let prefix = format!("p={partition}/bucket-0/{kind}");
         let extra = self
-            .dice
+            .rng
             .percent(20)
             .then(|| self.store(&format!("{prefix}-extra"), None));
+        let stored = if self.repeats_names {
+            let count = &mut self.files_by_partition[partition as usize];
+            *count += 1;
+            let key = format!("{prefix}-part-{count}");
+            self.put(key.clone(), key.clone());
+            Stored {
+                size: key.len(),
+                key,
+            }
+        } else {
+            self.store(&prefix, None)
+        };
         DataFile {
-            stored: self.store(&prefix, None),
+            stored,
             extra,
             partition,
             level: 0,
@@ -131,7 +148,7 @@ impl Writer {
     /// An append, a compaction or an upgrade, which deletes and adds one path.
     fn change(&mut self, live: &[DataFile]) -> Vec<Entry> {
         let entry = |added, file| Entry { added, file };
-        let (replaced, added) = match (self.dice.within(0..=5), live.first()) {
+        let (replaced, added) = match (self.rng.within(0..=5), live.first()) {
             (0, Some(file)) => (
                 1,
                 DataFile {
@@ -139,7 +156,7 @@ impl Writer {
                     ..file.clone()
                 },
             ),
-            (1 | 2, Some(_)) => (1 + self.dice.index(live.len()), self.data_file("data")),
+            (1 | 2, Some(_)) => (1 + self.rng.index(live.len()), self.data_file("data")),
             _ => (0, self.data_file("data")),
         };
         let removed = live[..replaced]
@@ -156,7 +173,7 @@ impl Writer {
         live.extend(added.iter().map(|entry| entry.file.clone()));
 
         let mut manifests = parent.manifests.clone();
-        if manifests.len() > 2 && self.dice.percent(40) {
+        if manifests.len() > 2 && self.rng.percent(40) {
             let merged = parent.live.iter().map(|file| Entry {
                 added: true,
                 file: file.clone(),
@@ -171,7 +188,7 @@ impl Writer {
         manifests.push(own);
         let (changelog_list, changelog) = self.makes_changelogs.then(|| self.changelog()).unzip();
         let index = self
-            .dice
+            .rng
             .percent(25)
             .then(|| self.index())
             .or(parent.index.clone());

@@ -5,24 +5,22 @@ use lakemirror_simulation::{PaimonModel, Simulation, Tampering};
 
 const SEEDS: u64 = 150;
 
+fn keeps_its_promises(scope: Scope) {
+    let tally = Simulation::new::<PaimonModel>(scope)
+        .run_all(0..SEEDS)
+        .unwrap();
+    println!("{tally}");
+    tally.check_excuses().unwrap();
+}
+
 #[test]
 fn scope_timeline_keeps_its_promises() {
-    println!(
-        "{}",
-        Simulation::new::<PaimonModel>(Scope::Timeline)
-            .run_all(0..SEEDS)
-            .unwrap()
-    );
+    keeps_its_promises(Scope::Timeline);
 }
 
 #[test]
 fn scope_table_keeps_its_promises() {
-    println!(
-        "{}",
-        Simulation::new::<PaimonModel>(Scope::Table)
-            .run_all(0..SEEDS)
-            .unwrap()
-    );
+    keeps_its_promises(Scope::Table);
 }
 
 #[test]
@@ -75,8 +73,11 @@ fn breaking_any_ordering_rule_is_caught() {
             "not set aside",
         ),
         (
-            Tampering(|plan| run_first(plan, "unreachable file")),
-            "deleting",
+            Tampering(|plan| {
+                run_first(plan, "unreachable file");
+                run_first(plan, "keep what goes");
+            }),
+            "lacks manifest/",
         ),
     ] {
         let simulation = Simulation::new::<PaimonModel>(Scope::Table).sabotaged(tampering);
