@@ -33,8 +33,14 @@ fn properties_are_read_as_java_and_editors_write_them() {
         "hoodie.table.name=old\\\\\nhoodie.table.name=café a:b\n".as_bytes(),
     ];
     for spelling in spellings {
-        let properties =
-            Properties::parse(&[spelling, b"\nhoodie.table.type=MERGE_ON_READ\nhoodie.table.version=6"].concat()).unwrap();
+        let properties = Properties::parse(
+            &[
+                spelling,
+                b"\nhoodie.table.type=MERGE_ON_READ\nhoodie.table.version=6",
+            ]
+            .concat(),
+        )
+        .unwrap();
         assert_eq!(
             (
                 properties.name.as_str(),

@@ -1,0 +1,1 @@
+"""Seeded lives of Paimon tables, written and read by Paimon's released Java library."""

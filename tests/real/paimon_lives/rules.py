@@ -1,0 +1,135 @@
+"""The only differences that the listings of a Paimon table and of its mirror in sync may show.
+
+What a table reaches is worked out with fastavro and by file name, so that it shares no decoder and
+no path rule with lakemirror.
+"""
+
+import functools
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import fastavro
+
+from referee.contract import Files, Scope
+
+BRANCH = r"(branch/branch-[^/]+/)?"
+ROOT = re.compile(BRANCH + r"(snapshot/snapshot-\d+|changelog/changelog-\d+|tag/tag-[^/]+)")
+HINT = re.compile(BRANCH + r"(snapshot|changelog)/(LATEST|EARLIEST)")
+SCHEMA = re.compile(BRANCH + r"schema/schema-\d+")
+WRITE_ONCE = re.compile(r"(manifest|index|statistics|(.*/)?bucket-[^/]+)/[^/]+")
+
+Name = tuple[str, bytes]
+
+
+def left_behind(key: str, scope: Scope, source: Files) -> str | None:
+    if key.endswith(".tmp"):
+        return "scratch"
+    if key.startswith("metadata/"):
+        return "Iceberg's metadata"
+    if key.startswith("service/") or key.endswith("_SUCCESS"):
+        return "a signal to the source's own jobs"
+    if HINT.fullmatch(key):
+        return "a hint that points at nothing" if not _has_chain(key, source) else None
+    if root := ROOT.fullmatch(key):
+        return "broken below EARLIEST" if _is_abandoned(key, root[1] or "", source) else None
+    if scope == "timeline" and not (SCHEMA.fullmatch(key) or key.startswith("manifest/")):
+        return "outside the timeline"
+    if key in source and WRITE_ONCE.fullmatch(key) and not _is_reached(key, source):
+        return "no snapshot, tag or changelog reaches it"
+    return None
+
+
+def kept(key: str, scope: Scope, source: Files) -> str | None:
+    if HINT.fullmatch(key):
+        return "a mirror keeps its own hints"
+    # Deleting a tag spares what snapshots reach, but not what long-lived changelogs do.
+    changelogs = (it for it in source if "changelog/changelog-" in it and ROOT.fullmatch(it))
+    if (
+        key not in source
+        and WRITE_ONCE.fullmatch(key)
+        and any(_is_broken(it, source) for it in changelogs)
+    ):
+        return "Paimon deleted it from under a changelog"
+    return None
+
+
+def _has_chain(hint: str, source: Files) -> bool:
+    folder = hint.rpartition("/")[0]
+    return any(key.startswith(f"{folder}/") and ROOT.fullmatch(key) for key in source)
+
+
+def _is_abandoned(key: str, branch: str, source: Files) -> bool:
+    """A fast-forward leaves old snapshots below EARLIEST, and expiry then takes their files."""
+    earliest = int(source.get(f"{branch}snapshot/EARLIEST", b"0"))
+    if key not in source or "snapshot/snapshot-" not in key or json.loads(source[key])["id"] >= earliest:
+        return False
+    return _is_broken(key, source)
+
+
+def _is_broken(key: str, source: Files) -> bool:
+    present = {other.rpartition("/")[2] for other in source}
+    return any(name not in present for name, _ in _reached_by(key, source))
+
+
+def _is_reached(key: str, source: Files) -> bool:
+    folder, _, name = key.rpartition("/")
+    # Only migrated files share a name, and only between cities.
+    city = folder.partition("city=")[2].partition("/")[0] if name.startswith("part-00000-job") else ""
+    roots = (
+        it for it in map(ROOT.fullmatch, source) if it and not _is_abandoned(it[0], it[1] or "", source)
+    )
+    reached = (it for root in roots for it in _reached_by(root[0], source))
+    return any(found == name and city.encode() in partition for found, partition in reached)
+
+
+def _reached_by(key: str, source: Files) -> Iterator[Name]:
+    """File names, each with its serialised partition."""
+    snapshot = json.loads(source[key])
+
+    def rows(name: str | None) -> tuple[dict[str, Any], ...]:
+        return _decode(source[f"manifest/{name}"]) if f"manifest/{name}" in source else ()
+
+    def entries(*fields: str) -> tuple[list[Name], list[dict[str, Any]]]:
+        lists = [snapshot[field] for field in fields if snapshot.get(field)]
+        manifests = [row for name in lists for row in rows(name)]
+        names = lists + [name for row in manifests for name in _names(row)]
+        return [(name, b"") for name in names], [
+            it for row in manifests for it in rows(row["_FILE_NAME"])
+        ]
+
+    if "changelog/changelog-" in key:
+        produced = bool(snapshot.get("changelogManifestList"))
+        named, live = entries("changelogManifestList" if produced else "deltaManifestList")
+        live = [
+            it for it in live if it["_KIND"] == 0 and (produced or it["_FILE"].get("_FILE_SOURCE") != 1)
+        ]
+    else:
+        named, changes = entries("baseManifestList", "deltaManifestList")
+        deleted = {_identity(it) for it in changes if it["_KIND"] == 1}
+        live = [it for it in changes if _identity(it) not in deleted]
+        if "tag/tag-" not in key:
+            of_changelog, produced_files = entries("changelogManifestList")
+            named, live = named + of_changelog, live + produced_files
+        index = [row["_FILE_NAME"] for row in rows(snapshot.get("indexManifest"))]
+        named += [
+            (it, b"") for it in (snapshot.get("indexManifest"), snapshot.get("statistics"), *index) if it
+        ]
+    yield from named
+    yield from ((name, it["_PARTITION"]) for it in live for name in _names(it["_FILE"]))
+
+
+def _identity(entry: dict[str, Any]) -> tuple[Any, ...]:
+    return entry["_PARTITION"], entry["_BUCKET"], entry["_FILE"]["_LEVEL"], *_names(entry["_FILE"])
+
+
+def _names(row: dict[str, Any]) -> list[str]:
+    return [row["_FILE_NAME"], *(row.get("_EXTRA_FILES") or ())]
+
+
+@functools.lru_cache(maxsize=1000)
+def _decode(container: bytes) -> tuple[dict[str, Any], ...]:
+    rows: Any = fastavro.reader(io.BytesIO(container))
+    return tuple(rows)
