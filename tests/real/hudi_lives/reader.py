@@ -92,6 +92,7 @@ class _Table:
         """The file slices of a snapshot query, by their partition and files."""
         if enable not in self._slices:
             jvm, config, found = self.jvm, self._config(enable), {}
+            arguments: tuple[Any, ...]
             if jvm.number >= (1,):
                 arguments = (self.meta, config)
             elif jvm.number >= (0, 15):
@@ -191,7 +192,8 @@ class _Table:
         self._opened.append(index)
         if jvm.number < (1,):
             return {key: it.getFileId() for key, it in index.readRecordIndex(jvm.list(KEYS)).items()}
-        keys, found = jvm.hudi("common.data.HoodieListData").eager(jvm.list(KEYS)), {}
+        keys = jvm.hudi("common.data.HoodieListData").eager(jvm.list(KEYS))
+        found: dict[str, str] = {}
         definition = self.meta.getIndexForMetadataPartition("record_index").orElse(None)
         partitions = [jvm.nothing]
         if definition and definition.getIndexOptions().get("isPartitioned") == "true":

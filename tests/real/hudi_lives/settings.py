@@ -257,10 +257,11 @@ _DEMANDS: list[tuple[str, set[str], dict[str, set[str]]]] = [
     ("base_files", {"hfile"}, {"index": set(VALUES["index"]) - {"simple", "global_simple"}}),
     # Hudi 0.15 fails on an HFile without rows.
     ("base_files", {"hfile"}, {"version": {"8", "9", "8>9", "9>8"}}),
+    ("compaction", {"of_logs"}, {"index": set(VALUES["index"]) - {"consistent_hashing"}}),
     ("compaction", {"of_logs"}, {"version": {"8", "9", "8>9", "9>8"}}),
     ("logs", {"parquet_blocks"}, {"base_files": {"parquet"}}),
     ("record_index", {"global", "added_later", "partitioned"}, {"index": _UNBUCKETED}),
-    ("version", {"9>8", "9>6"}, {"statistics": {"none", "bloom_filters"}}),
+    ("version", {"6>8", "9>8", "9>6"}, {"statistics": {"none", "bloom_filters"}}),
     ("index", {"bloom"}, {"meta_fields": {"on"}}),
     (
         "statistics",
@@ -304,10 +305,16 @@ _DEMANDS: list[tuple[str, set[str], dict[str, set[str]]]] = [
 ]
 
 
-# Values of three settings that Hudi cannot write together, though it can any two.
+# Values that Hudi cannot write together, though it can any two of them.
 _CLASHES: list[dict[str, set[str]]] = [
     {"version": {"5", "5>6"}, "type": {"mor"}, "episode": {"restore", "rollback"}},
-    {"release": {"1.2.0"}, "version": {"6>8"}, "statistics": {"columns"}},
+    {"release": {"0.15.0"}, "type": {"mor"}, "record_index": {"added_later"}},
+    {
+        "release": {"0.15.0"},
+        "type": {"mor"},
+        "record_index": {"global"},
+        "metadata_table": {"added_later"},
+    },
 ]
 
 

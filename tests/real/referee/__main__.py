@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from referee import coverage, following, lives
-from referee.contract import LibraryFault, Script
+from referee.contract import LibraryFault, Script, Settings
 from referee.judging import is_error, rows_of
 from referee.trials import SCOPES, Referee
 
@@ -40,6 +41,7 @@ def arguments() -> argparse.Namespace:
     option(
         "--function-every", type=int, default=25, metavar="N", help="the function follows every Nth seed"
     )
+    option("--cover", action="store_true", help="then add later seeds until every pair is covered")
     option("--keep", nargs="?", const="", metavar="NAME", help="save as a fixture, and do not follow")
     option("--show", action="store_true", help="print the scripts, and do nothing else")
     return parser.parse_args()
@@ -55,10 +57,18 @@ def keep(referee: Referee, script: Script, archive: Path, round_number: int) -> 
     print(f"{archive}: {len(life.steps)} steps, {archive.stat().st_size} bytes")
 
 
-def judge_all(referee: Referee, scripts: list[Script], round_number: int, function_every: int) -> bool:
+def judge_all(
+    referee: Referee,
+    scripts: list[Script],
+    round_number: int,
+    function_every: int,
+    cover_from: int | None,
+) -> bool:
     """Prints each failure as it is found, and a summary. Says whether all went well."""
-    counts, lived, failed = Counter[str](), [], []
-    for script in scripts:
+    counts, failed = Counter[str](), []
+    lived: list[Settings] = []
+    more = () if cover_from is None else coverage.filling_gaps(referee.library, lived, cover_from)
+    for script in itertools.chain(scripts, more):
         try:
             life = referee.life_of(script)
         except LibraryFault as fault:
@@ -108,7 +118,8 @@ def main() -> int:
                 name = (args.keep or script.name) + lives.EXTENSION
                 keep(referee, script, lives.kept_folder(args.format) / name, args.round)
             return 0
-        passed = judge_all(referee, scripts, args.round, args.function_every)
+        cover_from = max(args.seeds, default=0) + 1 if args.cover else None
+        passed = judge_all(referee, scripts, args.round, args.function_every, cover_from)
     print(f"{sum(os.times()[:4]):.0f} CPU seconds")
     return 0 if passed else 1
 

@@ -2,12 +2,14 @@
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from referee.contract import Library, Settings
+from referee.contract import Library, Script, Settings
 
 Choice = tuple[str, str]
 Pair = tuple[Choice, Choice]
+
+SEEDS_TO_SEARCH = 20_000
 
 
 def choose(
@@ -49,3 +51,15 @@ def uncovered(library: Library, lives: Iterable[Settings]) -> tuple[int, set[Pai
         if not known and (example := choose(library, dice, dict(pair))):
             missing |= pairs_of(example) - covered
     return len(covered), missing
+
+
+def filling_gaps(library: Library, lived: list[Settings], first_seed: int) -> Iterator[Script]:
+    """Later seeds' scripts that bring a new pair. The caller adds to `lived` those that are lives."""
+    _, missing = uncovered(library, lived)
+    for seed in range(first_seed, first_seed + SEEDS_TO_SEARCH):
+        if not missing:
+            return
+        script = library.script(seed)
+        if missing & pairs_of(script.settings):
+            yield script
+            missing -= pairs_of(lived[-1])

@@ -12,7 +12,8 @@ RESERVED = ".lakemirror"
 
 def paths_in(table: Path) -> dict[str, str]:
     """The path of each of a table's objects by key, without lakemirror's own."""
-    paths, start = {}, len(str(table)) + 1
+    paths: dict[str, str] = {}
+    start = len(str(table)) + 1
     for folder, folders, names in os.walk(table):
         if RESERVED in folders:
             folders.remove(RESERVED)
