@@ -150,6 +150,11 @@ class Jvm:
         field.setAccessible(True)
         return field.get(None)
 
+    def await_workers(self) -> None:
+        """The tasks of a parallel stream go on after one of them has thrown."""
+        pool = self.java("java.util.concurrent.ForkJoinPool").commonPool()
+        pool.awaitQuiescence(60, self.java("java.util.concurrent.TimeUnit").SECONDS)
+
     def close(self) -> None:
         self._gateway.close()
         self._process.kill()

@@ -106,6 +106,7 @@ class Hudi:
             failure = None
         except Py4JJavaError as error:
             failure = explain(error)
+            writer.jvm.await_workers()
         if died := writer.jvm.bucket.revive():
             writer.expire_lock()
         journal = writer.jvm.bucket.drain()

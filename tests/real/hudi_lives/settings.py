@@ -109,6 +109,8 @@ _WORDS: dict[str, dict[str, str]] = {
         "in_memory": "index.type=INMEMORY",
         "bucket": BUCKETS,
         "consistent_hashing": f"{BUCKETS} index.bucket.engine=CONSISTENT_HASHING "
+        "write.lock.conflict.resolution.strategy="
+        "org.apache.hudi.client.transaction.SimpleConcurrentFileWritesConflictResolutionStrategy "
         + _clustering("SparkConsistentBucketClustering", "SparkConsistentBucketClustering"),
     },
     "metadata_table": {
@@ -305,13 +307,13 @@ _DEMANDS: list[tuple[str, set[str], dict[str, set[str]]]] = [
 ]
 
 
-# Values that Hudi cannot write together, though it can any two of them.
+# Values that Hudi cannot write all together.
 _CLASHES: list[dict[str, set[str]]] = [
     {"version": {"5", "5>6"}, "type": {"mor"}, "episode": {"restore", "rollback"}},
-    {"release": {"0.15.0"}, "type": {"mor"}, "record_index": {"added_later"}},
+    # The Java client of 0.15 cannot index the records that a table already has.
+    {"release": {"0.15.0"}, "record_index": {"added_later"}},
     {
         "release": {"0.15.0"},
-        "type": {"mor"},
         "record_index": {"global"},
         "metadata_table": {"added_later"},
     },
