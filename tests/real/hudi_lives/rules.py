@@ -12,6 +12,7 @@ TEMPORARY = re.compile(
     r".*(\.tmp|\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\.hoodie_partition_metadata_[^/]*)"
 )
 BACKUP = re.compile(r"\.hoodie/(\.metadata_|\.rollback_backup/)")
+CHANGE_FILE = re.compile(r".*/?\.([^_/]+)_(\d+)\.log\..*\.cdc")
 HISTORY = re.compile(r"(.*\.hoodie/timeline/[^/]+)/(manifest_\d+|\d+_\d+_\d+\.parquet)")
 
 
@@ -25,6 +26,8 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
         return "scratch"
     if BACKUP.match(within):
         return "a backup that Hudi made and never reads"
+    if _is_stranded_change_file(key, source):
+        return "a change file that a rollback or a clean missed"
     if _is_superseded_history(key, source):
         return "superseded history"
     if _is_former_history(key, source):
@@ -34,6 +37,14 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
 
 def kept(key: str, scope: Scope, source: Files) -> str | None:
     return None
+
+
+def _is_stranded_change_file(key: str, source: Files) -> bool:
+    """Hudi makes no marker for a change file, so it outlasts the base file or log of its write."""
+    if not (found := CHANGE_FILE.fullmatch(key)):
+        return False
+    file_id, time = found.groups()
+    return not any(file_id in it and time in it and not it.endswith(".cdc") for it in source)
 
 
 def _is_superseded_history(key: str, source: Files) -> bool:

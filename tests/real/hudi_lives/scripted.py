@@ -1,7 +1,7 @@
 """Short lives that each show one thing. `tests/real/run hudi --scripted NAME --keep` records one."""
 
-from hudi_lives.scripts import Operation, do, upsert
-from hudi_lives.settings import VALUES
+from hudi_lives.scripts import COMPLETION, WIDER, Operation, do, upsert
+from hudi_lives.settings import VALUES, hoodie
 from referee.contract import Script
 
 PLAIN = {name: values[0] for name, values in VALUES.items()} | {
@@ -44,6 +44,22 @@ _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
     "v9_type_change": (
         {},
         [upsert(0, 1), do("change_type", properties={"hoodie.table.type": "MERGE_ON_READ"}), upsert(0)],
+    ),
+    "v9_schema_history": (
+        {"metadata_table": "off"},
+        [
+            upsert(0, 1),
+            do("add_column", properties=WIDER | hoodie("schema.on.read.enable=true")),
+            *UPDATES,
+        ],
+    ),
+    "v9_stranded_change_file": (
+        {"type": "mor", "cdc": "keys", "metadata_table": "off"},
+        [upsert(0), upsert(0), do("plan_compaction"), do("compact", die=[0, COMPLETION]), do("compact")],
+    ),
+    "v9_partition_without_keys": (
+        {"type": "mor", "record_index": "partitioned"},
+        [upsert(0), do("delete", trips=[2]), upsert(2)],
     ),
     "v5_cow": (FIVE, [*FAILED_WRITE, *UPDATES[2:]]),
     "v5_mor": (
