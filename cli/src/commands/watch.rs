@@ -177,17 +177,11 @@ impl Watcher {
         loop {
             if let Some(depth) = depth {
                 let mut result = self.runner.settle(&target, depth).await;
-                // The search finds it again, in whatever format it then has.
-                if result.is_no_table {
-                    break;
-                }
                 result.time = Some(now());
                 self.report(&result, last.as_ref());
-                polling.passed(
-                    depth,
-                    result.problem.is_some() || result.state == TableState::Promoted,
-                );
-                if result.problem.is_some() {
+                let is_stuck = result.problem.is_some() || result.is_no_table;
+                polling.passed(depth, is_stuck || result.state == TableState::Promoted);
+                if is_stuck {
                     match engine
                         .detect(&target.subscription, &target.table.path)
                         .await
@@ -220,6 +214,12 @@ impl Watcher {
     /// Prints only what has changed since the last pass.
     fn report(&self, result: &TableResult, last: Option<&TableResult>) {
         let output = &self.runner.app.output;
+        if result.is_no_table {
+            if last.is_none() {
+                result.print_no_table(output);
+            }
+            return;
+        }
         let same =
             last.is_some_and(|last| (last.state, &last.problem) == (result.state, &result.problem));
         let has_scrubbed = result
