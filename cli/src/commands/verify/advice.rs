@@ -35,8 +35,8 @@ pub fn for_all(verifier: &Verifier<'_>, verified: &[Verified], is_whole_root: bo
 fn is_unmirrored(table: &Verified) -> bool {
     table.result() == "damaged"
         && match &table.ownership {
-            Ownership::Unclaimed => true,
-            Ownership::Unreadable => false,
+            Ownership::Vacant => true,
+            Ownership::Unclaimed | Ownership::Unreadable => false,
             Ownership::Claimed(marker) => {
                 (marker.scope, table.scope) == (Scope::Timeline, Scope::Table)
             }
@@ -47,7 +47,7 @@ fn for_mirror(verifier: &Verifier<'_>, table: &Verified) -> String {
     let (name, mirror) = (&table.name, verifier.mirror.join(&table.path));
     let marker = match &table.ownership {
         Ownership::Claimed(marker) => Some(marker.as_ref()),
-        Ownership::Unclaimed | Ownership::Unreadable => None,
+        Ownership::Vacant | Ownership::Unclaimed | Ownership::Unreadable => None,
     };
     let given = verifier.source.as_ref().map(|root| root.join(&table.path));
     let Some(source) = marker.map(|it| it.source.clone()).or(given) else {
@@ -71,11 +71,19 @@ fn for_mirror(verifier: &Verifier<'_>, table: &Verified) -> String {
             return format!("{name} was promoted, so only its own writers' tools can repair it.");
         }
         _ if is_unmirrored(table) => return format!("To mirror {name}: {}", sync(table.scope, "")),
-        None => format!(
-            "delete {}, then {}",
-            mirror.join(reserved::MARKER),
-            sync(table.scope, " --adopt")
-        ),
+        // Scope `timeline` would break a replica, so the scope is not guessed.
+        None if verifier.scope.is_none() => {
+            return format!(
+                "No marker says in which scope {name} was mirrored. To learn how to repair it, give `lakemirror verify` that --scope."
+            );
+        }
+        None if matches!(table.ownership, Ownership::Unreadable) => {
+            let (marker, adopt) = (mirror.join(reserved::MARKER), sync(table.scope, " --adopt"));
+            return format!(
+                "To repair the mirror of {name}, delete {marker}, and then run: {adopt}"
+            );
+        }
+        None => sync(table.scope, " --adopt"),
         // Only a resync compares content, and it would accept what the source has lost.
         Some(_) if table.tally.has_deep_damage && table.tally.findings.source_damage == 0 => {
             line("resync --deep", &[&mirror])

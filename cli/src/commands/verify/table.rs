@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use lakemirror_engine::fleet::table_name;
+use lakemirror_engine::reserved;
+use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::verification::{self, Check, Finding, LeftBehind, Reason, Verdict};
 use lakemirror_engine::{
     Depth, Location, Marker, Problem, ProblemKind, Request, Result, Scope, Subscription, Table,
@@ -43,6 +45,9 @@ pub struct Tally {
 
 /// What the mirror's marker says.
 pub enum Ownership {
+    /// There is no marker, and no other file.
+    Vacant,
+    /// There are files, and no marker.
     Unclaimed,
     Unreadable,
     Claimed(Box<Marker>),
@@ -79,7 +84,7 @@ impl Verifier<'_> {
             name: table_name(&self.mirror, table),
             path: table.path.clone(),
             scope: self.scope.unwrap_or(self.usual_scope),
-            ownership: Ownership::Unclaimed,
+            ownership: Ownership::Vacant,
             tally: Tally::default(),
             problem: None,
         };
@@ -113,7 +118,12 @@ impl Verifier<'_> {
                 app.output.note(format_args!("{name} is no table yet."));
                 return Ok(false);
             }
-            Ok(None) => {}
+            Ok(None) => {
+                let page = mirror.full_page(&ListRequest::recursive("")).await?;
+                if (page.objects.iter()).any(|it| !reserved::is_reserved(&it.key)) {
+                    verified.ownership = Ownership::Unclaimed;
+                }
+            }
         }
         let (name, tally) = (verified.name.as_str(), Mutex::new(Tally::default()));
         let lock = || tally.lock().unwrap_or_else(PoisonError::into_inner);
@@ -176,7 +186,8 @@ impl Verifier<'_> {
             Verdict::Lag => &mut counts.lag,
             Verdict::Note => &mut counts.notes,
         } += 1;
-        tally.has_deep_damage |= finding.verdict == Verdict::MirrorDamage && finding.is_deep();
+        tally.has_deep_damage |=
+            self.deep && finding.verdict == Verdict::MirrorDamage && finding.is_deep();
         let mut json = json!(finding);
         let word = |field: &str| json[field].as_str().unwrap_or_default().replace('_', " ");
         let (verdict, fault, Finding { key, detail, .. }) =
