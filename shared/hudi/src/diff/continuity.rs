@@ -39,7 +39,9 @@ fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
         return false;
     };
     let mut earlier = mirror.iter().take_while(|it| it.id < oldest.id);
-    !mirror.has_completed(&oldest.id)
+    // A mirror without commits that saw this one begin saw that there were none before it.
+    let saw_it_begin = mirror.last_commit().is_none() && mirror.get(&oldest.id).is_some();
+    !(mirror.has_completed(&oldest.id) || saw_it_begin)
         || earlier
             .any(|it| it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none())
 }

@@ -66,6 +66,16 @@ pub(crate) fn may_be_another_empty_table(observed: &Observation) -> bool {
         && own.is_some_and(|own| own.bytes != source.file.fetched.bytes)
 }
 
+/// Whether the next commit must not be read under the mirror's present properties: they may be
+/// another table's, or the source became merge-on-read in place, as `table change-table-type` in
+/// Hudi's CLI does it. Readers of a copy-on-write table pass over deltacommits.
+pub(crate) fn needs_properties_first(observed: &Observation) -> bool {
+    let own = observed.mirror.properties.as_ref();
+    let was_copy_on_write = own.is_some_and(|it| !it.is_merge_on_read());
+    may_be_another_empty_table(observed)
+        || (was_copy_on_write && observed.source.properties().is_merge_on_read())
+}
+
 /// The source has new properties, and nothing from the time of the mirror's instants. An `rm -r`
 /// writes no properties, and one that only follows a change of them leaves old files until its end.
 async fn was_emptied(observed: &Observation) -> Result<bool> {

@@ -52,13 +52,6 @@ impl Observation {
         own.is_some_and(|own| own.layout != *self.source.layout())
     }
 
-    /// The source became merge-on-read in place, as Hudi's `table change-table-type` does it.
-    /// Readers of a copy-on-write table pass over deltacommits, so the type must arrive first.
-    pub fn becomes_merge_on_read(&self) -> bool {
-        let own = self.mirror.properties.as_ref();
-        self.source.properties().is_merge_on_read() && own.is_some_and(|it| !it.is_merge_on_read())
-    }
-
     pub fn is_complete(&self) -> bool {
         self.too_new.iter().next().is_none()
     }

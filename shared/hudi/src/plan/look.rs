@@ -9,7 +9,8 @@ use super::{pending_only, replica, timeline};
 use crate::diff::{Observation, TimelineCursor, TimelineDiff};
 use crate::table::layout::PROPERTIES;
 use crate::table::listing::Digest;
-use crate::table::state::{TableRole, is_being_created};
+use crate::table::objects::is_being_created;
+use crate::table::state::TableRole;
 
 /// How long a source may look damaged in the way that one of Hudi's own operations does.
 const GRACE: Duration = Duration::from_secs(20);

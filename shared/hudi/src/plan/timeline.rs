@@ -3,7 +3,7 @@
 use lakemirror_engine::{Context, Next, Plan, Write};
 
 use super::order;
-use crate::diff::lineage::may_be_another_empty_table;
+use crate::diff::lineage::needs_properties_first;
 use crate::diff::{Observation, TimelineDiff};
 use crate::step::{Step, Steps};
 use crate::table::layout::PROPERTIES;
@@ -14,8 +14,7 @@ pub(super) fn plan(context: &Context<'_>, observed: &Observation, diff: &Timelin
     let changed = (mirror.file.as_ref()).is_none_or(|file| file.bytes != source.file.fetched.bytes);
     // Readers of the mirror's own layout see nothing of a new one until the properties change.
     let is_read = mirror.is_table() && !observed.switches_layout();
-    let properties_lead =
-        is_read && (may_be_another_empty_table(observed) || observed.becomes_merge_on_read());
+    let properties_lead = is_read && needs_properties_first(observed);
     let properties = || Write::replace(PROPERTIES, source.file.fetched.bytes.clone(), earlier);
 
     let mut stages = Vec::new();

@@ -73,6 +73,6 @@ pub(crate) fn is_rewritten(key: &str) -> bool {
 /// unless that instant is pending (`PartitionBucketIndexHashingConfig`), so it must come and go
 /// with the instant.
 pub(crate) fn instant_of(key: &str) -> Option<&str> {
-    let (time, _) = file_name(key).split_once('.')?;
+    let (time, _) = file_name(key).split_once(['.', '_'])?;
     (is_digits(time) && !is_initial(time)).then_some(time)
 }

@@ -62,7 +62,7 @@ impl Indexes {
 }
 
 /// The same properties file, with another value for a key that it has.
-pub(crate) fn with_property(table: &Reader, file: &[u8], key: &str, value: &str) -> Result<Bytes> {
+fn with_property(table: &Reader, file: &[u8], key: &str, value: &str) -> Result<Bytes> {
     let remedy = "Put back the file that Hudi wrote";
     with_value(file, key, value)
         .map(Bytes::from)

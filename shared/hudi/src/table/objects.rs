@@ -1,13 +1,14 @@
 //! What each object under a table is. Every key has a kind, so that none is passed over unnamed.
 
-use lakemirror_engine::Result;
 use lakemirror_engine::location::stays_inside;
+use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::verification::{Pairs, Reason};
+use lakemirror_engine::{Object, Reader, Result};
 
 use super::auxiliary;
 use super::data_file::{DataFile, PARTITION_MARKER, is_partition_marker, is_scratch};
-use super::layout::{Key, Layout, META, METADATA_TABLE, file_name};
-use super::properties::Properties;
+use super::layout::{Key, Layout, META, METADATA_TABLE, PROPERTIES, file_name};
+use super::properties::{Properties, PropertiesFile};
 use super::state::TableState;
 
 /// Hadoop's, Spark's and Hive's committers, and macOS's zip files.
@@ -134,4 +135,19 @@ pub(crate) async fn unknown_meta_objects(table: &TableState) -> Result<Vec<Strin
         }
     }
     Ok(unknown)
+}
+
+/// Whether a folder is between Hudi's making of `.hoodie/` and its writing of the properties
+/// (`HoodieTableMetaClient.createTableLayoutOnStorage`): it holds nothing of a table's yet.
+pub(crate) async fn is_being_created(table: &Reader) -> Result<bool> {
+    if PropertiesFile::read(table).await?.is_ok() {
+        return Ok(false);
+    }
+    let is_of_a_table = |object: &Object| match object.key.as_str() {
+        PROPERTIES => object.size > 0,
+        key if key.starts_with(META) => !is_scratch(file_name(key)),
+        key => DataFile::parse(key).is_some(),
+    };
+    let page = table.full_page(&ListRequest::recursive("")).await?;
+    Ok(!page.objects.iter().any(is_of_a_table))
 }

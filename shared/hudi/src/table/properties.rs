@@ -14,7 +14,6 @@ pub const PROPERTIES_LIMIT: u64 = 16 << 20;
 pub const SUPPORTED_VERSIONS: RangeInclusive<u32> = 3..=9;
 
 pub const VERSION: &str = "hoodie.table.version";
-pub(crate) const TABLE_TYPE: &str = "hoodie.table.type";
 pub const PARTITIONS: &str = "hoodie.table.metadata.partitions";
 pub const INFLIGHT_PARTITIONS: &str = "hoodie.table.metadata.partitions.inflight";
 
@@ -68,7 +67,10 @@ impl Properties {
                     value: path.to_owned(),
                 }),
             };
-        let (name, table_type) = (required("hoodie.table.name")?, required(TABLE_TYPE)?);
+        let (name, table_type) = (
+            required("hoodie.table.name")?,
+            required("hoodie.table.type")?,
+        );
         if !matches!(table_type.as_str(), "COPY_ON_WRITE" | "MERGE_ON_READ") {
             let cause = format!("hoodie.table.type is `{table_type}`, which is no table type");
             return Err(BadProperties::Damaged(cause));

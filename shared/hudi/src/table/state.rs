@@ -171,19 +171,3 @@ impl TableState {
             || is_archived()
     }
 }
-
-/// Whether a folder is between Hudi's making of `.hoodie/` and its writing of the properties
-/// (`HoodieTableMetaClient.createTableLayoutOnStorage`).
-pub(crate) async fn is_being_created(table: &Reader) -> Result<bool> {
-    if PropertiesFile::read(table).await?.is_ok() {
-        return Ok(false);
-    }
-    for layout in [Layout::default_v1(), Layout::default_v2()] {
-        let timeline = Listed::read(table, &layout).await?.timeline;
-        if timeline.iter().next().is_some() {
-            return Ok(false);
-        }
-    }
-    let written = table.head(super::layout::PROPERTIES).await?;
-    Ok(written.is_none_or(|properties| properties.size == 0))
-}

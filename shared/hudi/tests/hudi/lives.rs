@@ -71,15 +71,22 @@ fn was_withdrawn(rig: &Rig) -> bool {
 
 async fn follow(name: &str) {
     let rig = Rig::new(Scope::Table);
-    for step in Recording::load(&format!("lives/{name}")).steps {
+    for (number, step) in Recording::load(&format!("lives/{name}"))
+        .steps
+        .iter()
+        .enumerate()
+    {
         let at = format!("{name} after {}", step.label);
         step.apply(rig.memory(), &rig.subscription.source);
         assert_eq!(rig.event().await.warnings, [], "{at}");
-        assert_eq!(
-            was_withdrawn(&rig),
-            step.label == "unschedule_compaction",
-            "{at}"
-        );
+        if step.label == "begin_rescale" {
+            // The table's first bucket configuration appears now, with no instant.
+            rig.sync().await;
+        }
+        // Layout V1 cannot prove that a commit whose start the replica missed is the first.
+        let is_first_in_v1 = number == 1 && !name.starts_with("v9");
+        let rebuilds = is_first_in_v1 || step.label == "unschedule_compaction";
+        assert_eq!(was_withdrawn(&rig), rebuilds, "{at}");
         assert_mirrored(&rig, &at).await;
     }
     assert_eq!(rig.scrub().await, 0, "{name}");
@@ -103,6 +110,7 @@ async fn follow_each_request(name: &str) {
         }
     }
     rig.event().await;
+    assert_eq!(was_withdrawn(&rig), name.contains("unscheduled"), "{name}");
     assert_mirrored(&rig, name).await;
 }
 

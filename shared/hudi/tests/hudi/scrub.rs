@@ -9,7 +9,7 @@ use crate::reading::PROPERTIES;
 use crate::rig::Rig;
 use crate::unrecorded::{base, drop_partition};
 use crate::verify::{Look, damage, mirrored, verify};
-use crate::writing::{P6, Writer, f, p8};
+use crate::writing::{P6, Writer, f, p8, t};
 
 fn stay_online(rig: &Rig) {
     rig.faults().check = Some(Box::new(|files| assert!(files.contains_key(PROPERTIES))));
@@ -76,6 +76,16 @@ async fn rows_of_a_dropped_partition_that_came_back_are_removed() {
     );
     assert_eq!(rig.scrub().await, 2);
     assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn change_data_that_no_commit_names_is_not_missed() {
+    let rig = Rig::new(Scope::Table);
+    two_partitions(&rig);
+    rig.sync().await;
+    rig.put(&format!("b/.f2-0_{}.log.1_0-1-1.cdc", t(2)), "PAR1");
+    assert_eq!(verify(&rig, Look::Sizes).await, []);
+    assert_eq!(rig.scrub().await, 0);
 }
 
 #[tokio::test]

@@ -147,10 +147,11 @@ async fn a_bucket_configuration_comes_and_goes_with_its_instant() {
 }
 
 #[tokio::test]
-async fn a_schema_that_the_source_merely_lost_stays() {
+async fn a_schema_that_the_source_lost_stays_until_a_newer_one_comes() {
     let rig = Rig::new(Scope::Table);
-    Writer::create(&rig, "", &p8()).commits([1]);
-    let schema = format!(".hoodie/.schema/{}.schemacommit", t(1));
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1]);
+    let schema = format!(".hoodie/.schema/{}_{}.schemacommit", t(1), t(1));
     rig.put(&schema, "{}");
     rig.put(".hoodie/.aux/table_option.properties", "a=1");
     rig.sync().await;
@@ -158,6 +159,15 @@ async fn a_schema_that_the_source_merely_lost_stays() {
     rig.sync().await;
     assert!(rig.scrub_holds().await.object.ends_with(&schema));
     assert!(rig.mirror().contains_key(&schema));
+
+    // Hudi removes old schemas once there are newer ones.
+    rig.put(
+        &format!(".hoodie/.schema/{}_{}.schemacommit", t(2), t(2)),
+        "{}",
+    );
+    table.commits([2]);
+    rig.sync().await;
+    assert_eq!(rig.mirror(), rig.source());
 }
 
 #[tokio::test]
@@ -221,9 +231,49 @@ async fn a_folder_without_properties_or_instants_is_no_table_yet() {
     rig.put(".hoodie/.aux/", "");
     assert_eq!(rig.pass(Depth::Full).await.problem, None);
     assert!(rig.memory().contents(&rig.subscription.mirror).is_empty());
+    rig.remove("");
+    rig.put(&f(1), "PAR1");
+    assert!(
+        rig.stops(TableState::Failed)
+            .await
+            .object
+            .ends_with(PROPERTIES)
+    );
     Writer::create(&rig, "", P6).commits([1]);
     rig.sync().await;
     assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_partition_is_normalised_in_paths_cleans_and_rollbacks() {
+    for recorded in ["a/", "a//", "/a", "./a"] {
+        let rig = Rig::new(Scope::Table);
+        let table = Writer::create(&rig, "", &p8());
+        table.write(1, "commit", &[base("a", "f1", 1)]);
+        rig.sync().await;
+        let log = format!(".f1-0_{}.log.1_0-1-1", t(2));
+        rig.put(&format!("a/{log}"), "PAR1");
+        rig.put(
+            &table.key(2, "deltacommit"),
+            commit_json(&[format!("{recorded}/{log}")]),
+        );
+        table.write(3, "compaction", &[base("a", "f1", 3)]);
+        rig.event().await;
+        assert_eq!(rig.mirror(), rig.source(), "{recorded}");
+
+        let undone = [base("a", "f1", 3)];
+        table.forget(3);
+        rig.remove(&undone[0]);
+        rig.put(
+            &table.key(4, "rollback"),
+            rollback_metadata(3, recorded, &undone, &[], &[]),
+        );
+        table.write(5, "compaction", &[base("a", "f1", 5)]);
+        rig.remove(&format!("a/{log}"));
+        table.clean(6, &[format!("{recorded}/{log}")], &json!({}));
+        rig.event().await;
+        assert_eq!(rig.mirror(), rig.source(), "{recorded}");
+    }
 }
 
 #[tokio::test]

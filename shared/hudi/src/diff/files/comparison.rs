@@ -196,12 +196,21 @@ impl<'a> Judge<'a> {
                 let detail = "Hudi does not write such a name, so only a scrub copies it";
                 faulty(Note, Missing, detail, Mend::Copy)
             }
-            (DataObject::PartitionMarker, _) => markers::missing(standing, key).await?,
+            (DataObject::PartitionMarker, _) => markers::missing(standing, source, key).await?,
             (DataObject::File(file), _) if !source.counts(&file) => {
                 uncommitted("its instant has not completed")
             }
             (DataObject::File(file), _) if source.is_withheld(file.time) => {
                 uncommitted("the data table's instant has not completed")
+            }
+            // A rollback leaves these behind, and `HoodieCDCExtractor` reads only named ones.
+            (DataObject::File(file), _)
+                if key.ends_with(".cdc")
+                    && self.mirror_files.covers(&file)
+                    && standing.mirror.counts(&file)
+                    && !(source.hides_writer(&file) && standing.is_behind()) =>
+            {
+                uncommitted("no completed instant names it")
             }
             (DataObject::File(file), _) => match source.hides_writer(&file) {
                 true if standing.is_behind() => not_yet_copied(),

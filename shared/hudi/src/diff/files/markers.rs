@@ -18,12 +18,16 @@ use crate::table::state::TableState;
 const UNSEEN: &str = "without it, readers that list files miss this partition";
 
 /// A marker that only the source has.
-pub(super) async fn missing(standing: &Standing, key: &str) -> Result<Judgement> {
+pub(super) async fn missing(
+    standing: &Standing,
+    source: &TableState,
+    key: &str,
+) -> Result<Judgement> {
     let (mirror, folder) = (&standing.mirror, split_folder(key).0);
     let has_files = match mirror.is_metadata_table() {
         true => standing.serves(key),
         false => {
-            let files = data_files(&mirror.reader, folder).await?;
+            let files = data_files(&source.reader, folder).await?;
             let mut files = files.iter().filter_map(|it| DataFile::parse(&it.key));
             files.any(|file| mirror.counts(&file))
         }

@@ -9,12 +9,12 @@ use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use super::{cleaning, indexes, instant_files, replaced};
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions_differ};
+use crate::diff::lineage::needs_properties_first;
 use crate::plan::order;
 use crate::step::{Step, Steps, WITH_INFLIGHT_FILES};
 use crate::table::auxiliary::instant_of;
 use crate::table::layout::PROPERTIES;
-use crate::table::metadata_table::{Indexes, with_property};
-use crate::table::properties::TABLE_TYPE;
+use crate::table::metadata_table::Indexes;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Action, InstantFile};
 
@@ -88,17 +88,6 @@ impl<'a> Advance<'a> {
         let properties = indexes::wanted_properties(data, metadata.is_some())?;
         let is_thorough = self.context.depth >= Depth::Full
             || mirrored.is_some_and(|file| file.bytes != properties);
-        if let Some(current) = mirrored.filter(|_| observed.becomes_merge_on_read()) {
-            let table_type = &data.source().properties().table_type;
-            let bytes = with_property(
-                &observed.mirror.reader,
-                &current.bytes,
-                TABLE_TYPE,
-                table_type,
-            )?;
-            indexes::put_properties(&mut self.plan.stages, mirrored, bytes);
-            return Err(Stop::Full);
-        }
         if let Some(metadata) = metadata {
             self.refresh_indexes(metadata, is_thorough).await?;
         }
@@ -107,6 +96,15 @@ impl<'a> Advance<'a> {
             || undoes_a_write
             || index_definitions_differ(data.source(), &observed.mirror.reader).await?;
         self.copy_auxiliary(compares_auxiliary).await?;
+        if needs_properties_first(observed) && !self.unreached.is_empty() {
+            let offered = metadata.map(|_| indexes::kept(data)).unwrap_or_default();
+            let bytes =
+                offered.written_into(&data.source().reader, &data.source().file.fetched.bytes)?;
+            if mirrored.is_some_and(|file| file.bytes != bytes && file.bytes != properties) {
+                indexes::put_properties(&mut self.plan.stages, mirrored, bytes);
+                return Err(Stop::Full);
+            }
+        }
         for table in &tables {
             let mut stages = Vec::new();
             order::set_aside(&mut stages, &table.diff);

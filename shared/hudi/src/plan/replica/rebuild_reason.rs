@@ -55,11 +55,13 @@ impl RebuildReason {
         // Upgrades within layout V1 change only the properties.
         let version = observed.source.properties().version;
         let changes_version = own.version != version && own.version.max(version) >= 8;
-        let is_first_commit = !table.is_metadata_table() && !completions.is_empty();
+        // A write that the replica began to copy, and never showed, may have left files.
+        let may_hold_foreign_files =
+            !table.is_metadata_table() && !completions.is_empty() && !removals.undone.is_empty();
         Ok(Some(
             if changes_version || observed.switches_layout() || !removals.moved.is_empty() {
                 Self::VersionChange
-            } else if is_first_commit && may_be_another_empty_table(observed) {
+            } else if may_hold_foreign_files && may_be_another_empty_table(observed) {
                 Self::MayBeAnotherTable
             } else if completions
                 .iter()

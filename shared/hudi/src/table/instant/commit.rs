@@ -1,9 +1,10 @@
 //! The files that a commit wrote, and the file groups that it replaced.
 
 use lakemirror_avro::{ITEM, Leaf};
+use lakemirror_engine::location::stays_inside;
 
 use crate::table::data_file::{
-    DataFile, FileGroup, key_in_partition, partition_folder, split_folder,
+    DataFile, FileGroup, is_data_path, key_in_partition, partition_folder, split_folder,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,9 +84,13 @@ fn is_log(path: &str) -> bool {
 /// The path of a log is its partition as recorded and its name, joined without normalising
 /// (`HoodieAppendHandle`, `HoodieCDCLogger`).
 fn stored_path(partition: &str, path: &str) -> String {
-    let is_in_partition = || partition_folder(split_folder(path).0) == partition_folder(partition);
-    match is_log(path) && is_in_partition() {
-        true => key_in_partition(partition, path),
+    if stays_inside(path) || (path.starts_with('/') && !is_log(path)) {
+        return path.to_owned();
+    }
+    let key = key_in_partition(partition, path);
+    let is_in_partition = partition_folder(split_folder(path).0) == partition_folder(partition);
+    match is_in_partition && is_data_path(&key) {
+        true => key,
         false => path.to_owned(),
     }
 }
