@@ -14,8 +14,6 @@ use crate::table::state::TableState;
 pub(crate) struct AuxiliaryDiff {
     /// Source files to copy, each with the mirror's earlier bytes if it has any.
     pub copies: Vec<(Object, Option<Object>)>,
-    /// Source files whose instant has not completed.
-    pub uncommitted: Vec<Object>,
     /// Mirror files whose instant the source took back.
     pub undone: Vec<Object>,
     /// Mirror files that the source removed for newer ones, or no longer uses.
@@ -52,9 +50,7 @@ impl AuxiliaryDiff {
         let mut diff = Self::default();
         for original in &originals {
             let (key, copy) = (&original.key, copies.remove(&original.key));
-            if instant_of(key).is_some_and(|time| !source.timeline().is_committed(time)) {
-                diff.uncommitted
-                    .extend(copy.is_none().then(|| original.clone()));
+            if auxiliary::awaits_its_instant(key, source.timeline()) {
                 continue;
             }
             // Keys come in order, so the last of a folder is its newest.

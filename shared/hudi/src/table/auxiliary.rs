@@ -7,7 +7,7 @@ use lakemirror_engine::{Object, Problem, Reader, Result};
 use super::data_file::is_scratch;
 use super::layout::{PROPERTIES, file_name};
 use super::properties::Properties;
-use super::timeline::{is_digits, is_initial};
+use super::timeline::{Timeline, is_digits, is_initial};
 
 const INDEX_DEFINITIONS: &str = ".hoodie/.index_defs/";
 const WHOLE_FOLDERS: [&str; 3] = [
@@ -69,10 +69,18 @@ pub(crate) fn is_rewritten(key: &str) -> bool {
     key.starts_with(INDEX_DEFINITIONS) || key == FLINK_OPTIONS
 }
 
-/// The time of the instant that wrote a schema or a bucket configuration. The file takes effect
-/// unless that instant is pending (`PartitionBucketIndexHashingConfig`), so it must come and go
-/// with the instant.
+/// The time of the instant that wrote a schema or a bucket configuration.
 pub(crate) fn instant_of(key: &str) -> Option<&str> {
     let (time, _) = file_name(key).split_once(['.', '_'])?;
     (is_digits(time) && !is_initial(time)).then_some(time)
+}
+
+/// Whether the file's instant is pending, or began after `timeline` was listed. Any other file
+/// takes effect, even one that a rollback left (`PartitionBucketIndexHashingConfig`).
+pub(crate) fn awaits_its_instant(key: &str, timeline: &Timeline) -> bool {
+    instant_of(key).is_some_and(|time| {
+        let mut writes = timeline.at(time).filter(|it| it.id.action.is_write());
+        let newest = timeline.iter().next_back();
+        writes.any(|it| !it.is_completed()) || newest.is_none_or(|it| it.id.time.as_str() < time)
+    })
 }

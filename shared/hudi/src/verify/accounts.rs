@@ -6,7 +6,7 @@ use lakemirror_engine::verification::{Check, LeftBehind, Reason};
 use lakemirror_engine::{Object, Result, Scope};
 
 use crate::diff::standing::Standing;
-use crate::table::auxiliary::instant_of;
+use crate::table::auxiliary::awaits_its_instant;
 use crate::table::files::data_objects;
 use crate::table::layout::{Key, META, METADATA_TABLE};
 use crate::table::metadata_table::Indexes;
@@ -112,7 +112,7 @@ fn omission(
         MetaObject::Timeline(_) => None,
         _ if scope == Scope::Timeline => Some(OUT_OF_SCOPE),
         MetaObject::Auxiliary => {
-            let is_pending = instant_of(key).is_some_and(|time| !timeline.is_committed(time));
+            let is_pending = awaits_its_instant(key, timeline);
             is_pending.then_some((Reason::Uncommitted, "its instant has not completed"))
         }
         MetaObject::MetadataTable => Some((
