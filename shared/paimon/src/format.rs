@@ -67,11 +67,11 @@ impl Format for Paimon {
             let chosen = records.iter().filter(|(name, _)| is_in(&name.item));
             chosen.map(|(_, object)| object.clone()).collect()
         };
-        let (main_schemas, other_schemas) = group(|item| matches!(item, Item::Schema(_)))
+        let (first_schema, other_schemas) = group(|item| matches!(item, Item::Schema(_)))
             .into_iter()
-            .partition(|object| object.key.starts_with("schema/"));
+            .partition(|object| Name::parse(&object.key) == records.first_schema());
         Ok(vec![
-            main_schemas,
+            first_schema,
             other_schemas,
             group(Item::is_pointer),
             group(Item::is_root),

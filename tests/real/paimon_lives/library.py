@@ -12,7 +12,7 @@ from typing import Any
 
 from recording import Op
 
-from paimon_lives import scripts, settings
+from paimon_lives import rules, scripts, settings
 from referee import contract, coverage
 from referee.contract import Answer, LibraryFault, Scope, Script, Settings, Step
 from rig import TOOLS
@@ -111,21 +111,24 @@ class PaimonLibrary:
         return lives
 
     def write(self, script: Script, table: Path) -> list[Step]:
+        """The life ends before a step with which Paimon breaks its own table."""
         create, *rest = script.operations
         operations = [create | {"options": SMALL_BUFFERS | create["options"]}, *rest]
-        stored: set[str] = set()
+        stored: dict[str, bytes] = {}
         steps = []
         for step in self._ask(script, "write", table, operations=operations):
             ops = []
             for request in step["ops"]:
                 key = request["key"]
                 if request["op"] == "put":
-                    stored.add(key)
-                    ops.append(Op(key, base64.b64decode(request["base64"]), request["mtime_ms"]))
+                    stored[key] = base64.b64decode(request["base64"])
+                    ops.append(Op(key, stored[key], request["mtime_ms"]))
                 # On an object store, a file that was never closed never existed.
                 elif key in stored:
-                    stored.remove(key)
+                    del stored[key]
                     ops.append(Op(key, None, 0))
+            if not rules.is_whole(stored):
+                break
             steps.append(Step(step["label"], ops))
         return [step for step in steps if step.ops]
 

@@ -45,15 +45,20 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
 def kept(key: str, scope: Scope, source: Files) -> str | None:
     if HINT.fullmatch(key):
         return "a mirror keeps its own hints"
-    # Deleting a tag spares what snapshots reach, but not what long-lived changelogs do.
-    changelogs = (it for it in source if "changelog/changelog-" in it and ROOT.fullmatch(it))
-    if (
-        key not in source
-        and WRITE_ONCE.fullmatch(key)
-        and any(_is_broken(it, source) for it in changelogs)
-    ):
+    # Changes may expire under a root: deleting a tag does not spare a long-lived changelog's, and a
+    # snapshot that a rollback makes of a tag has lost its own.
+    lacking_changes = (it for it in source if ROOT.fullmatch(it) and _is_broken(it, source))
+    if key not in source and WRITE_ONCE.fullmatch(key) and any(lacking_changes):
         return "Paimon deleted it from under a changelog"
     return None
+
+
+def is_whole(source: Files) -> bool:
+    """Whether each snapshot and tag has what a read needs. Paimon's branches ignore one another and
+    their own tags, so it can break a table itself."""
+    roots = (it for it in map(ROOT.fullmatch, source) if it and "changelog/" not in it[0])
+    in_use = (it[0] for it in roots if not _is_abandoned(it[0], it[1] or "", source))
+    return not any(_is_broken(key, source, with_changes=False) for key in in_use)
 
 
 def _has_chain(hint: str, source: Files) -> bool:
@@ -69,9 +74,9 @@ def _is_abandoned(key: str, branch: str, source: Files) -> bool:
     return _is_broken(key, source)
 
 
-def _is_broken(key: str, source: Files) -> bool:
+def _is_broken(key: str, source: Files, with_changes: bool = True) -> bool:
     present = {other.rpartition("/")[2] for other in source}
-    return any(name not in present for name, _ in _reached_by(key, source))
+    return any(name not in present for name, _ in _reached_by(key, source, with_changes))
 
 
 def _is_reached(key: str, source: Files) -> bool:
@@ -85,7 +90,7 @@ def _is_reached(key: str, source: Files) -> bool:
     return any(found == name and city.encode() in partition for found, partition in reached)
 
 
-def _reached_by(key: str, source: Files) -> Iterator[Name]:
+def _reached_by(key: str, source: Files, with_changes: bool = True) -> Iterator[Name]:
     """File names, each with its serialised partition."""
     snapshot = json.loads(source[key])
 
@@ -110,7 +115,7 @@ def _reached_by(key: str, source: Files) -> Iterator[Name]:
         named, changes = entries("baseManifestList", "deltaManifestList")
         deleted = {_identity(it) for it in changes if it["_KIND"] == 1}
         live = [it for it in changes if _identity(it) not in deleted]
-        if "tag/tag-" not in key:
+        if with_changes and "tag/tag-" not in key:
             of_changelog, produced_files = entries("changelogManifestList")
             named, live = named + of_changelog, live + produced_files
         index = [row["_FILE_NAME"] for row in rows(snapshot.get("indexManifest"))]

@@ -2,7 +2,6 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import org.apache.paimon.consumer.Consumer;
 import org.apache.paimon.fs.Path;
 import org.apache.paimon.schema.Schema;
@@ -12,10 +11,6 @@ import org.apache.paimon.types.DataTypes;
 
 /** Runs a script. An operation that the table's state rules out does nothing. */
 final class Life {
-  /** After these, Paimon can have broken its own table, as its branches ignore one another. */
-  private static final Set<String> RISKY =
-      Set.of("fast-forward", "rollback", "rollback-to-tag", "clean-orphans");
-
   private final Lake lake;
   /** The tag that each branch began from, which alone keeps those files from expiring. */
   private final Map<String, String> origins = new HashMap<>();
@@ -25,10 +20,9 @@ final class Life {
     this.lake = lake;
   }
 
-  /** Each step's requests. The life ends before a step in which Paimon loses its own files. */
+  /** Each step's requests. The life ends before a step in which Paimon misses its own files. */
   List<Object> live(List<Map<String, Object>> operations) throws Exception {
     List<Object> steps = new ArrayList<>();
-    boolean isAtRisk = false;
     for (Map<String, Object> operation : operations) {
       String kind = (String) operation.get("kind");
       try {
@@ -39,16 +33,7 @@ final class Life {
         }
         throw new IllegalStateException(kind + ": " + Server.error(thrown).get("error"));
       }
-      List<Map<String, Object>> requests = lake.files.drain();
-      // A branch's expiry does not spare the files of that branch's tags.
-      boolean tagsBranch = requests.stream().anyMatch(it -> it.get("key").toString().contains("/tag/"));
-      isAtRisk |= tagsBranch || RISKY.contains(kind) && !requests.isEmpty();
-      boolean deletes = requests.stream().map(it -> it.get("op") + " " + it.get("key"))
-          .anyMatch(it -> it.startsWith("delete") && !it.endsWith(".tmp"));
-      if (isAtRisk && deletes && !new Reading(lake).isHealthy()) {
-        break;
-      }
-      steps.add(Map.of("label", kind, "ops", requests));
+      steps.add(Map.of("label", kind, "ops", lake.files.drain()));
     }
     return steps;
   }

@@ -38,12 +38,6 @@ final class Reading {
     return facets;
   }
 
-  /** Whether no facet lacks a file. */
-  boolean isHealthy() throws Exception {
-    return facets(true).values().stream()
-        .noneMatch(it -> it instanceof Map && it.toString().matches("(?s).*(FileNotFound|NoSuchFile|not found).*"));
-  }
-
   private void branch(String branch, boolean withData) {
     facet(branch + ": tags", () -> lake.names(branch, "tag"));
     facet(branch + ": schemas", () -> lake.ids(branch, "schema"));
