@@ -145,8 +145,8 @@ def test_finding_nothing_is_an_error_that_says_so(lakemirror, lake, source_bucke
     assert not lake.mirror.exists()
 
 
-def test_an_empty_metadata_folder_is_a_table_that_fails(lakemirror, lake):
-    (lake.source / "t/.hoodie").mkdir(parents=True)
+def test_instants_without_properties_are_a_table_that_fails(lakemirror, lake):
+    (lake.add("t") / ".hoodie/hoodie.properties").unlink()
     assert "hoodie.properties" in lakemirror("sync", *lake.pair, code=1).stderr
 
 
