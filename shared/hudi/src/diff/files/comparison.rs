@@ -114,13 +114,20 @@ impl<'a> Judge<'a> {
         // A log may be appended to, and a failed write or an index may be made again.
         let may_change =
             recorded.is_none() || !standing.serves(key) || (is_log && original.size > copy.size);
+        let was_appended_to = is_log
+            && original.size > copy.size
+            && recorded.is_some_and(|size| (1..=copy.size).contains(&size));
         let is_spoilt = original.size != copy.size
+            && !was_appended_to
             && (recorded == Some(copy.size) || (original.size == 0 && is_partition_marker(key)));
         let (verdict, mend) = match DataObject::of(key) {
             DataObject::Unknown if is_newer => (Note, Mend::Copy),
             _ if is_newer && may_change && (standing.is_behind() || standing.is_writing()) => {
                 (Lag, Mend::Nothing)
             }
+            _ if was_appended_to && standing.is_behind() => (Lag, Mend::Nothing),
+            // The copy has every block that a commit records; the rest is of a failed write.
+            _ if was_appended_to => (Note, Mend::Nothing),
             _ if is_spoilt => (SourceDamage, Mend::AcceptLoss),
             _ => (MirrorDamage, Mend::Copy),
         };

@@ -11,7 +11,8 @@ use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
 use crate::table::data_file::{FileGroup, logical_partition, split_folder};
-use crate::table::files::InstantFiles;
+use crate::table::files::{InstantFiles, record_index};
+use crate::table::layout::METADATA_TABLE;
 use crate::table::partition;
 use crate::table::timeline::{Action, InstantFile, is_initial};
 
@@ -86,6 +87,12 @@ pub(super) async fn plan(
 
     let mut stages = Vec::new();
     stages.add(Step::PartitionMarkers, markers.iter().map(Write::copy));
+    if !table.is_metadata_table() {
+        stages.add(
+            Step::NewIndexFiles,
+            new_index_groups(data, &markers, file).await?,
+        );
+    }
     stages.add(
         Step::RollbackLogs,
         files.command_logs.into_iter().map(Write::Copy),
@@ -144,6 +151,33 @@ async fn lacking_markers(
         set_marked_indexes(cursor, marked);
     }
     Ok(markers)
+}
+
+/// A new partition gets its file groups in a partitioned record index even if the commit puts no
+/// key there, and then the metadata table's deltacommit does not lead to them.
+async fn new_index_groups(
+    data: &TableDiff,
+    markers: &[Object],
+    commit: &InstantFile,
+) -> Result<Vec<Write>, Stop> {
+    if !indexes::kept(data)
+        .available
+        .contains(record_index::RECORD_INDEX)
+    {
+        return Ok(Vec::new());
+    }
+    let folders = markers.iter().map(|it| split_folder(&it.key).0);
+    let prefixes = folders.map(record_index::prefix_of_partition).collect();
+    let (metadata, time) = (
+        data.source().reader.at(METADATA_TABLE),
+        &commit.name.requested,
+    );
+    let copy = |mut placeholder: Object| {
+        placeholder.key.insert_str(0, METADATA_TABLE);
+        Write::copy(&placeholder)
+    };
+    let placeholders = record_index::placeholders(&metadata, &prefixes, time).await?;
+    Ok(placeholders.into_iter().map(copy).collect())
 }
 
 fn builds_an_index(data: &TableDiff, delta: &InstantFile) -> bool {

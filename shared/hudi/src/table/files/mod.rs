@@ -3,6 +3,7 @@
 mod index;
 mod named;
 mod range;
+pub(crate) mod record_index;
 mod written;
 
 pub(crate) use index::{FileIndex, FileStatus};

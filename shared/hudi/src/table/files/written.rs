@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use lakemirror_avro::Leaf;
-use lakemirror_engine::location::join_key;
-use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Transfer};
 
+use super::record_index;
 use crate::table::data_file::{DataFile, FileGroup};
 use crate::table::instant::commit::{CommitDecoder, Fact};
 use crate::table::instant::undo::RolledBack;
@@ -16,10 +15,6 @@ use crate::table::partition;
 use crate::table::state::TableState;
 use crate::table::support::{check_path, has_blobs};
 use crate::table::timeline::{Action, Instant, InstantFile};
-
-/// The file ids of the record index: this, the data partition if the index is partitioned, and a
-/// number (`HoodieTableMetadataUtil.getFileIDForFileGroup`).
-const RECORD_INDEX_ID: &str = "record-index-";
 
 #[derive(Debug, Default)]
 pub(crate) struct InstantFiles {
@@ -136,68 +131,46 @@ impl InstantFiles {
         }))
     }
 
-    /// A partitioned record index gets file groups for each new data partition during an ordinary
-    /// commit. Lookups hash a key over the groups that they find, so an empty one matters too
-    /// (`HoodieBackedTableMetadataWriter.initializeNewFileGroupsForPartitionedRLI`).
     async fn find_placeholders(&mut self, table: &TableState, time: &str) -> Result<()> {
-        let family = |file: &Transfer| {
-            let log = DataFile::parse(&file.key).filter(|it| it.is_log)?;
-            let numbered = log.file_id.strip_prefix(RECORD_INDEX_ID)?;
-            let partition = numbered.rsplitn(3, '-').nth(2)?;
-            let prefix = format!(".{RECORD_INDEX_ID}{partition}-");
-            Some(join_key(log.folder, &prefix))
-        };
-        let prefixes = self.files.iter().filter_map(family).collect();
-        let is_placeholder = |it: &DataFile<'_>| it.is_placeholder && it.time == time;
-        let found = self.unnamed_logs(table, &prefixes, is_placeholder).await?;
-        self.files.extend(found);
+        let prefixes = self
+            .files
+            .iter()
+            .filter_map(|it| record_index::prefix_of_log(&it.key));
+        let found = record_index::placeholders(&table.reader, &prefixes.collect(), time).await?;
+        self.add_unnamed(found);
         Ok(())
     }
 
     /// Before version 6 a rollback names its own logs, and not those that they cancel.
     async fn find_failed_logs(&mut self, table: &TableState) -> Result<()> {
-        let slice = |log: &Transfer| Some(format!("{}.log.", log.key.rsplit_once(".log.")?.0));
-        let prefixes = self.command_logs.iter().filter_map(slice).collect();
-        let found = self.unnamed_logs(table, &prefixes, |_| true).await?;
-        let version = |log: &Transfer| -> Option<u64> {
-            log.key
-                .rsplit_once(".log.")?
-                .1
-                .split('_')
-                .next()?
-                .parse()
-                .ok()
-        };
-        let is_cancelled = |log: &Transfer| {
-            let mut commands = self.command_logs.iter();
-            commands.any(|it| slice(it) == slice(log) && version(log) < version(it))
-        };
-        let cancelled: Vec<Transfer> = found.into_iter().filter(is_cancelled).collect();
-        self.files.extend(cancelled);
+        let mut cancelled = Vec::new();
+        for command in &self.command_logs {
+            let Some((slice, version)) = log_version(&command.key) else {
+                continue;
+            };
+            let mut logs = table.reader.objects(slice).await?;
+            logs.retain(|it| {
+                log_version(&it.key).is_some_and(|log| log.0 == slice && log.1 < version)
+            });
+            cancelled.append(&mut logs);
+        }
+        self.add_unnamed(cancelled);
         Ok(())
     }
 
-    async fn unnamed_logs(
-        &self,
-        table: &TableState,
-        prefixes: &BTreeSet<String>,
-        is_wanted: impl Fn(&DataFile<'_>) -> bool,
-    ) -> Result<Vec<Transfer>> {
-        let listings: Vec<_> = prefixes.iter().map(|it| table.reader.objects(it)).collect();
-        let listed = read_all(listings).await?.into_iter().flatten();
-        let named: BTreeSet<&str> = self.copies().map(|it| it.key.as_str()).collect();
-        let is_unnamed = |object: &Object| {
-            !named.contains(object.key.as_str())
-                && DataFile::parse(&object.key).is_some_and(|file| is_wanted(&file))
-        };
-        // One prefix can start another.
-        let unnamed: BTreeMap<String, u64> = listed
-            .filter(is_unnamed)
-            .map(|object| (object.key, object.size))
-            .collect();
-        let unnamed = unnamed.into_iter();
-        Ok(unnamed.map(|(key, size)| unpinned(key, size)).collect())
+    fn add_unnamed(&mut self, mut objects: Vec<Object>) {
+        objects.retain(|object| self.copies().all(|named| named.key != object.key));
+        self.files
+            .extend(objects.into_iter().map(|it| unpinned(it.key, it.size)));
     }
+}
+
+/// What the logs of one file slice start with, and this one's place among them.
+fn log_version(key: &str) -> Option<(&str, u64)> {
+    let (slice, rest) = key
+        .rsplit_once(".log.")
+        .filter(|_| DataFile::parse(key).is_some())?;
+    Some((slice, rest.split('_').next()?.parse().ok()?))
 }
 
 fn unpinned(key: String, size: u64) -> Transfer {
