@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -73,11 +74,9 @@ def test_a_sabotaged_replica_fails(tmp_path, sabotage, complaint):
         follow(tmp_path, "hudi", "v9_partitioned_record_index", "table", Sabotaged)
 
 
-def test_a_needless_rebuild_fails(tmp_path):
-    class Forgetful(CliMirror):
-        def run_pass(self, settled):
-            lose(r"^hoodie\.properties$")(self.folder())
-            return super().run_pass(settled)
-
+def test_a_rebuild_without_a_reason_fails(tmp_path, monkeypatch):
+    life, _ = lives.load_kept("hudi", "v6_unscheduled_compaction")
+    reasonless = lives.Life(life.script, [replace(step, rewrites=False) for step in life.steps])
+    monkeypatch.setattr(lives, "load_kept", lambda *_: (reasonless, {}))
     with pytest.raises(Failure, match="needless rebuild"):
-        follow(tmp_path, "hudi", "v9_log_only", "table", Forgetful)
+        follow(tmp_path, "hudi", "v6_unscheduled_compaction", "table")

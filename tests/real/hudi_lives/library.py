@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -50,7 +51,13 @@ class Hudi:
 
     def write(self, script: Script, table: Path) -> list[Step]:
         writer = Writer(self._jvm, script.settings, table.name)
-        steps = (self._perform(writer, dict(operation)) for operation in script.operations)
+        steps = [self._perform(writer, dict(operation)) for operation in script.operations]
+        _check_versions(script, steps)
+        (rows,) = reader.read(writer.jvm, writer.base, "table", only="rows by listing").values()
+        if isinstance(rows, list):
+            kept = {f"t{trip}" for trip in scripts.sure_trips(script.operations)}
+            if lost := kept - {row["id"] for row in rows}:
+                raise LibraryFault(f"Hudi has lost the rows {sorted(lost)}")
         return [step for step in steps if step.ops]
 
     def read(self, script: Script, table: Path, scope: Scope) -> Answer:
@@ -125,6 +132,15 @@ class Hudi:
             rewrites=name in REWRITING,
             recreates=recreates,
         )
+
+
+def _check_versions(script: Script, steps: list[Step]) -> None:
+    """Hudi ignores a version that it is given in the wrong way, and coverage would then be a lie."""
+    stored = (op.data for step in steps for op in step.ops if op.key == ".hoodie/hoodie.properties")
+    versions = re.findall(r"hoodie\.table\.version=(\d)", b"".join(filter(None, stored)).decode())
+    wanted = script.settings["version"]
+    if (versions[0], versions[-1]) != (wanted[0], wanted[-1]):
+        raise RuntimeError(f"{script.name} has the table versions {versions}, and not {wanted}")
 
 
 def library(folder: Path) -> Library:

@@ -110,8 +110,10 @@ class _Table:
                 for it in view.getLatestMergedFileSlicesBeforeOrOn(partition, self.latest).toArray():
                     base = it.getBaseFile().orElse(None)
                     files = [*([base] if base else []), *it.getLogFiles().toArray()]
-                    if files:
-                        found[f"{partition}: {' '.join(file.getFileName() for file in files)}"] = it
+                    # Hudi lists change files among the logs, but finds those that it reads by commits.
+                    names = [name for file in files if not (name := file.getFileName()).endswith(".cdc")]
+                    if names:
+                        found[f"{partition}: {' '.join(names)}"] = it
             self._slices[enable] = found
         return self._slices[enable]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 
 from referee.contract import Files, Scope
 
@@ -13,6 +14,7 @@ TEMPORARY = re.compile(
 )
 BACKUP = re.compile(r"\.hoodie/(\.metadata_|\.rollback_backup/)")
 CHANGE_FILE = re.compile(r".*/?\.([^_/]+)_(\d+)\.log\..*\.cdc")
+OLD_COMMIT = re.compile(r"\.hoodie/\d+\.(delta|replace)?commit")
 HISTORY = re.compile(r"(.*\.hoodie/timeline/[^/]+)/(manifest_\d+|\d+_\d+_\d+\.parquet)")
 
 
@@ -36,6 +38,8 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
 
 
 def kept(key: str, scope: Scope, source: Files) -> str | None:
+    if key not in source and _is_superseded_history(key, source):
+        return "superseded history, which a reader of the mirror may have open"
     return None
 
 
@@ -62,3 +66,10 @@ def _is_former_history(key: str, source: Files) -> bool:
     if b"hoodie.timeline.layout.version=2" in properties:
         return "/.commits_.archive." in key
     return key.startswith(f"{table}.hoodie/timeline/")
+
+
+def may_hide_a_gap(mirror_keys: Collection[str], source: Files) -> bool:
+    """The old layout deletes commits before their archive appears. Once every commit that the
+    mirror shows is gone, others may have gone with them and left no trace yet."""
+    shown = [key for key in mirror_keys if OLD_COMMIT.fullmatch(key)]
+    return bool(shown) and not any(key in source for key in shown)

@@ -139,3 +139,16 @@ def operations_of(settings: Settings, dice: random.Random, last: list[Operation]
     if "unschedule" in fitting:
         endings.append([do("plan_compaction")])
     return operations + last + dice.choice(endings)
+
+
+def sure_trips(operations: list[Operation]) -> set[int]:
+    """Trips that were written, and that no later operation can have removed."""
+    sure: set[int] = set()
+    for operation in operations:
+        if operation["do"] in ("overwrite", "drop_partition", "sql"):
+            sure = set()
+        elif operation["do"] == "delete":
+            sure -= set(operation["trips"])
+        elif operation["do"] == "upsert" and not operation.keys() & {"die", "undoable"}:
+            sure |= set(operation["trips"])
+    return sure

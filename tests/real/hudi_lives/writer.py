@@ -73,7 +73,8 @@ class Writer:
         jvm, tables = self.jvm, self.jvm.hudi("common.table.HoodieTableMetaClient")
         wanted = jvm.properties(self.properties)
         if jvm.number >= (1,):
-            tables.newTableBuilder().fromProperties(wanted).initTable(jvm.conf, self.base)
+            builder = tables.newTableBuilder().fromProperties(wanted)
+            builder.setTableVersion(int(self.settings["version"][0])).initTable(jvm.conf, self.base)
             return
         stored = tables.withPropertyBuilder().fromProperties(wanted).build()
         # The builder stores this only for merge-on-read, and the Java client's clustering needs it.

@@ -72,8 +72,8 @@ def judge_all(
         try:
             life = referee.life_of(script)
         except LibraryFault as fault:
-            print(f"{script.name}: no life, as the writer threw: {fault}", flush=True)
-            counts["no life, as the writer threw"] += 1
+            print(f"{script.name}: no life, by a fault of the library: {fault}", flush=True)
+            counts["no life, by a fault of the library"] += 1
             continue
         by_function = (
             script.name.isdigit() and function_every > 0 and int(script.name) % function_every == 0

@@ -1,9 +1,9 @@
 """What a table format gives the referee. The package `NAME_lives` offers it as `library(folder)`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from recording import Op
 
@@ -52,6 +52,14 @@ class Rules(Protocol):
 
     def kept(self, key: str, scope: Scope, source: Files) -> str | None:
         """The documented reason for which a mirror in sync may differ from the source here."""
+
+
+@runtime_checkable
+class HidesGaps(Protocol):
+    """Rules of a format in which a mirror cannot always tell that it has missed nothing."""
+
+    def may_hide_a_gap(self, mirror_keys: Collection[str], source: Files) -> bool:
+        """Whether only a rebuild can bring this mirror safely to the source."""
 
 
 class Library(Protocol):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from referee import listing
-from referee.contract import Rules, Scope
+from referee.contract import HidesGaps, Rules, Scope
 from referee.judging import Judge, contrast, is_error, rows_of
 from referee.lives import Life
 from referee.mirrors import Mirror, Outcome
@@ -108,7 +108,9 @@ class Follower:
             self._write_until(requests)
             outcome = self._run_pass()
             if self._was_in_sync and requests in (schedule.inspection, self._ends[-1]):
-                self._verify()
+                # A writer at work can look like a loss. A pass waits, but `verify` has no memory.
+                if outcome.state == "in_sync":
+                    self._verify()
                 self._read(outcome)
             if self._was_in_sync and requests == schedule.promotion < self._ends[-1]:
                 go_back = self._mirror.bookmark()
@@ -139,8 +141,12 @@ class Follower:
     def _run_pass(self) -> Outcome:
         mirror, step = self._mirror, self._life.steps[self._step_number]
         # A mirror that never saw an object which is now gone may have no way to catch up.
-        unseen = self._deleted - listing.paths_in(mirror.folder()).keys()
+        mirrored = listing.paths_in(mirror.folder()).keys()
+        unseen = self._deleted - mirrored
         overtaken = any(not self._rules.left_behind(key, mirror.scope, self._files) for key in unseen)
+        overtaken |= isinstance(self._rules, HidesGaps) and self._rules.may_hide_a_gap(
+            mirrored, self._files
+        )
         outcome = mirror.run_pass(self._settled)
         self._counts["passes"] += 1
         self._counts["passes within an operation"] += not self._settled

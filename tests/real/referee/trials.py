@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from referee import following, lives, mirrors
+from recording import files_after
+
+from referee import following, listing, lives, mirrors
 from referee.contract import Library, LibraryFault, Rules, Scope, Script
 from referee.following import Failure, Follower
 from referee.judging import Judge
@@ -67,7 +69,10 @@ class Referee:
             return lives.load(archive)
         try:
             with self._scratch():
-                life = Life(script, self.library.write(script, self._folder / lives.source_name(script)))
+                table = self._folder / lives.source_name(script)
+                life = Life(script, self.library.write(script, table))
+                if files_after(life.ops) != listing.files_in(table):
+                    raise RuntimeError(f"{script.name}: the journal and the table differ")
         except LibraryFault as error:
             fault.write_text(str(error))
             raise
