@@ -42,7 +42,7 @@ def lose(table, pattern):
         ("v9_log_only", r"^osaka/\.hoodie_partition_metadata", "rows by listing"),
         ("v9_log_only", r"^\.hoodie/metadata/files/.*\.log\.", "rows by the metadata table"),
         ("v9_log_only", r"^lisbon/.*\.log\.", "file slices by listing"),
-        ("v9_partitioned_record_index", r"\.record-index-.*-000[01]-", "record index"),
+        ("v9_partitioned_record_index", r"record-index-lisbon-0001-", "record index"),
         ("v9_lz4_history", r"/history/", "archived"),
         ("v6_unscheduled_compaction", r"\.log\.2_", "rows by listing"),
     ],

@@ -160,7 +160,11 @@ class _Table:
         jvm, modern = self.jvm, self.jvm.number >= (0, 15)
         base = file_slice.getBaseFile().orElse(None)
         rows = self._read_base_file(base) if base else []
-        logs = [it.getPath().toString() for it in file_slice.getLogFiles().toArray()]
+        oldest_first = jvm.hudi("common.model.HoodieLogFile").getLogFileComparator()
+        paths = (
+            it.getPath().toString() for it in file_slice.getLogFiles().sorted(oldest_first).toArray()
+        )
+        logs = [path for path in paths if not path.endswith(".cdc")]
         if not logs:
             return rows
         builder = jvm.hudi("common.table.log.HoodieMergedLogRecordScanner").newBuilder()
@@ -194,16 +198,21 @@ class _Table:
         self._opened.append(index)
         if jvm.number < (1,):
             return {key: it.getFileId() for key, it in index.readRecordIndex(jvm.list(KEYS)).items()}
-        keys = jvm.hudi("common.data.HoodieListData").eager(jvm.list(KEYS))
-        found: dict[str, str] = {}
+        questions = [(KEYS, jvm.nothing)]
         definition = self.meta.getIndexForMetadataPartition("record_index").orElse(None)
-        partitions = [jvm.nothing]
         if definition and definition.getIndexOptions().get("isPartitioned") == "true":
-            partitions = [
-                jvm.some(it) for it in {it.getPartitionPath() for it in self.slices(True).values()}
+            # Such a lookup reads only the file group of its first key, so each key is asked alone.
+            self.rows(True)
+            questions = [
+                ([key], jvm.some(it.getPartitionPath()))
+                for name, it in self.slices(True).items()
+                for row in self._rows[name]
+                for key in (row["id"], f"id:{row['id']}")
             ]
-        for partition in partitions:
-            pairs = index.readRecordIndexLocationsWithKeys(keys, partition).collectAsList()
+        found: dict[str, str] = {}
+        for keys, partition in questions:
+            asked = jvm.hudi("common.data.HoodieListData").eager(jvm.list(keys))
+            pairs = index.readRecordIndexLocationsWithKeys(asked, partition).collectAsList()
             found |= {pair.getKey(): pair.getValue().getFileId() for pair in pairs}
         return found
 

@@ -1,6 +1,6 @@
 """Short lives that each show one thing. `tests/real/run hudi --scripted NAME --keep` records one."""
 
-from hudi_lives.scripts import COMPLETION, WIDER, Operation, do, upsert
+from hudi_lives.scripts import BY_EXPRESSION, COMPLETION, WIDER, Operation, do, upsert
 from hudi_lives.settings import VALUES, hoodie
 from referee.contract import Script
 
@@ -40,6 +40,10 @@ _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
     "v9_rescale_rolled_back": (
         LOG_ONLY,
         [upsert(0), do("begin_rescale"), do("roll_back_pending"), upsert(0)],
+    ),
+    "v9_rescale_undone": (
+        LOG_ONLY,
+        [upsert(0), do("begin_rescale"), BY_EXPRESSION, do("roll_back_pending"), upsert(0)],
     ),
     "v9_type_change": (
         {},

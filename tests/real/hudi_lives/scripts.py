@@ -27,6 +27,10 @@ def configure(words: str) -> Operation:
     return do("configure", properties=known.hoodie(words))
 
 
+# Only a writer with this setting removes the configuration of a rescale that it rolls back.
+BY_EXPRESSION = configure("bucket.index.partition.expressions=none,2")
+
+
 class _Story:
     """A trip's partition is its number modulo 3. The third partition appears only later."""
 
@@ -96,7 +100,7 @@ class _Story:
             case "schema_change":
                 return [do("add_column", properties=WIDER | known.hoodie("schema.on.read.enable=true"))]
             case "rescale":
-                return [do("begin_rescale"), do("roll_back_pending")]
+                return [do("begin_rescale"), *[BY_EXPRESSION] * (place > 0), do("roll_back_pending")]
             case _:
                 return [
                     do("change_type", properties=known.hoodie("table.type=MERGE_ON_READ")),
