@@ -7,6 +7,10 @@ use std::time::Instant;
 use lakemirror_engine::Scope;
 use lakemirror_simulation::{HudiModel, PaimonModel, Simulation, Tally};
 
+/// A run is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const USAGE: &str = "usage: lakemirror-simulation FORMAT timeline|table SEED|FIRST..END [--trace]";
 
 fn simulation(format: &str, scope: Scope) -> Option<Simulation> {

@@ -24,6 +24,8 @@ pub struct Setup {
     pub follows_recreated: bool,
     /// The model's own words for what every script should be full of. Usually none.
     pub stressed: &'static [&'static str],
+    /// The model's own words for a life's operations, in order. Usually none: the seed picks them.
+    pub story: Option<&'static str>,
 }
 
 /// One request of the table's writer.

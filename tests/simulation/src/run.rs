@@ -56,6 +56,7 @@ pub struct Simulation {
     saboteur: Arc<dyn Saboteur>,
     adjustment: fn(&mut Faults),
     stressed: &'static [&'static str],
+    story: Option<&'static str>,
     build: Builder,
 }
 
@@ -68,6 +69,7 @@ impl Simulation {
             saboteur: Arc::new(DeliveryFaults::default()),
             adjustment: |_| {},
             stressed: &[],
+            story: None,
             build: World::new::<M>,
         }
     }
@@ -92,6 +94,12 @@ impl Simulation {
         Self { stressed, ..self }
     }
 
+    /// Sets [`Setup::story`].
+    pub fn telling(self, story: &'static str) -> Self {
+        let story = Some(story);
+        Self { story, ..self }
+    }
+
     pub fn run(&self, seed: u64, traced: bool) -> Run {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
@@ -103,6 +111,7 @@ impl Simulation {
             let setup = Setup {
                 scope: self.scope,
                 stressed: self.stressed,
+                story: self.story,
                 follows_recreated: rng.percent(50) || self.scope == Scope::Timeline,
             };
             let world = (self.build)(rng, setup, self.saboteur.clone(), self.adjustment, traced);

@@ -46,6 +46,7 @@ pub struct Properties {
     /// Partitions of the metadata table that readers may use.
     pub available: Vec<Partition>,
     pub inflight: Vec<Partition>,
+    pub names_index_definitions: bool,
 }
 
 #[derive(Clone)]

@@ -8,10 +8,12 @@ mod reading;
 mod record;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakemirror_engine::Format;
 
+use crate::excuse::Granted;
 use crate::model::{Ending, MirrorWrite, Model, Setup, SourceRequest, Verdict};
 use crate::rng::Rng;
 
@@ -42,5 +44,13 @@ impl Model for HudiModel {
 
     fn check_end(&self, ending: &Ending<'_>) -> Verdict {
         self.0.check_end(ending)
+    }
+
+    fn excuses(&self) -> BTreeSet<Granted> {
+        self.0.excuses.granted()
+    }
+
+    fn offline_writes(&self) -> u64 {
+        self.0.offline_writes
     }
 }

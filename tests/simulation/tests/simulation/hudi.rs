@@ -11,6 +11,8 @@ fn holds_on_every_seed(scope: Scope) {
         .unwrap();
     println!("{tally}");
     assert_eq!(tally.seeds, SEEDS);
+    tally.check_excuses().unwrap();
+    assert!(tally.offline_writes < tally.writes / 10, "{tally}");
     assert!(tally.writes > 20 * SEEDS && tally.faults > SEEDS, "{tally}");
 }
 

@@ -1,4 +1,4 @@
 mod hudi;
-mod hudi_regressions;
+mod hudi_stories;
 mod paimon;
 mod sabotage;

@@ -1,5 +1,6 @@
 //! The contents of instant files and of the properties.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -166,19 +167,19 @@ pub fn compaction_plan(inputs: &Files) -> Content {
         let fields = [("operations", optional(operations))];
         Schema::new(record("HoodieCompactionPlan", &fields))
     });
-    let operation = |base: &Arc<DataFile>| {
-        let is_log = |it: &&Arc<DataFile>| it.group == base.group && it.role == Role::Log;
-        let logs = inputs.iter().filter(is_log).map(|log| log.name.as_str());
+    let operation = |group: Group| {
+        let files = || inputs.iter().filter(|file| file.group == group);
+        let logs = files().filter(|file| file.role == Role::Log);
         json!({
-            "baseInstantTime": base.slice.to_string(),
-            "deltaFilePaths": Value::from_iter(logs),
-            "dataFilePath": base.name,
-            "fileId": file_id(base.group),
-            "partitionPath": base.group.partition,
+            "baseInstantTime": files().map(|file| file.slice).min().map(|it| it.to_string()),
+            "deltaFilePaths": Value::from_iter(logs.map(|log| log.name.as_str())),
+            "dataFilePath": files().find(|file| file.role == Role::Base).map(|base| &base.name),
+            "fileId": file_id(group),
+            "partitionPath": group.partition,
         })
     };
-    let bases = inputs.iter().filter(|file| file.role == Role::Base);
-    let operations: Value = bases.map(operation).collect();
+    let groups: BTreeSet<Group> = inputs.iter().map(|file| file.group).collect();
+    let operations: Value = groups.into_iter().map(operation).collect();
     Content::new(&SCHEMA, json!({"operations": operations}))
 }
 
@@ -384,6 +385,7 @@ pub fn properties(table_role: TableRole, merge_on_read: bool, properties: &Prope
         serial,
         available,
         inflight,
+        names_index_definitions,
     } = properties;
     let kind = match merge_on_read || table_role == TableRole::Metadata {
         true => "MERGE_ON_READ",
@@ -401,11 +403,15 @@ pub fn properties(table_role: TableRole, merge_on_read: bool, properties: &Prope
         TableRole::Data => ("t", 3_975_153_383_u32),
         TableRole::Metadata => ("t_metadata", 4_229_199_345),
     };
+    let definitions = match names_index_definitions {
+        true => "hoodie.table.index.defs.path=.hoodie/.index_defs/index.json\n",
+        false => "",
+    };
     let (available, inflight) = (available.join(","), inflight.join(","));
     format!(
         "#Update {serial}\nhoodie.database.name=d\nhoodie.table.name={name}\n\
          hoodie.table.type={kind}\nhoodie.table.version={version}\nhoodie.timeline.{layout}\n\
-         hoodie.table.metadata.partitions={available}\n\
+         {definitions}hoodie.table.metadata.partitions={available}\n\
          hoodie.table.metadata.partitions.inflight={inflight}\nhoodie.table.checksum={checksum}\n"
     )
     .into()

@@ -17,7 +17,7 @@ impl Judge {
         let generation = self.record.generations.len() - 1;
         let mirrored = self.last_properties.as_ref().map(|it| it.generation);
         if self.record.is_damaged(generation, NEVER) {
-            return self.check_damaged_end(state);
+            return self.check_damaged_end(ending);
         }
         let mut timeline = self.mirror.objects.values().filter(|it| is_timeline(it));
         let is_outdated = timeline.any(|object| object.generation < generation);
@@ -65,8 +65,11 @@ impl Judge {
                 "{key} is missing or differs"
             );
         }
-        for (key, _) in self.mirror.objects.iter().filter(|(_, it)| is_wanted(it)) {
-            require!(ending.source.contains_key(key), "{key} is left over");
+        for (key, object) in self.mirror.objects.iter().filter(|(_, it)| is_wanted(it)) {
+            require!(
+                ending.source.contains_key(key) || self.is_replaced(object),
+                "{key} is left over"
+            );
         }
         Ok(())
     }
@@ -80,6 +83,20 @@ impl Judge {
             Meaning::File(_) | Meaning::IndexDefinitions => is_replica && swept,
             _ => false,
         }
+    }
+
+    /// Where no clean names a replaced file, the replica may keep it as long as the replacecommit
+    /// is active, and so hides it from readers.
+    fn is_replaced(&self, object: &Object) -> bool {
+        let Meaning::File(file) = &object.meaning else {
+            return false;
+        };
+        let mut effects = self.mirror[TableRole::Data].completed();
+        self.record.unnamed.contains(&file.serial)
+            && effects.any(|(_, it)| {
+                it.effect()
+                    .is_some_and(|it| it.replaced.contains(&file.group))
+            })
     }
 
     /// A replica withholds what belongs to an instant that is still pending.
@@ -98,8 +115,10 @@ impl Judge {
             }
     }
 
-    /// A loss of something that the mirror shows must raise the alarm.
-    fn check_damaged_end(&self, state: TableState) -> Verdict {
+    /// A loss of something that the mirror shows must raise the alarm. A mirror that is not held
+    /// has every instant that the source has left.
+    fn check_damaged_end(&self, ending: &Ending<'_>) -> Verdict {
+        let (state, problem) = (ending.checkpoint.state, &ending.checkpoint.problem);
         let (source, mirror) = (&self.source[TableRole::Data], &self.mirror[TableRole::Data]);
         let is_lost = |(instant, _): (Instant, _)| {
             let states = source
@@ -109,17 +128,22 @@ impl Judge {
                 && states.is_none_or(|states| states[State::Completed as usize].is_none())
         };
         let has_lost = source.properties.is_none() || mirror.completed().any(is_lost);
-        require!(
-            !has_lost || mirror.properties.is_none() || state == TableState::Held,
-            "the source is damaged, and the table is {state:?}"
-        );
+        let is_no_table = source.properties.is_none() && mirror.properties.is_none();
+        if !is_no_table && state != TableState::Held {
+            require!(
+                !has_lost && state == TableState::InSync,
+                "the source is damaged, and the table is {state:?}: {problem:?}"
+            );
+            self.check_same(ending, |it| is_timeline(it) && self.is_wanted(it, false))?;
+        }
         self.check_still_a_table()
     }
 
     fn check_still_a_table(&self) -> Verdict {
         let last = self.last_properties.as_ref().map(|it| it.generation);
         let is_retired = |generation| {
-            self.record.is_succeeded(generation, NEVER) && self.may_replace(generation)
+            (self.record.is_succeeded(generation, NEVER) && self.may_replace(generation))
+                || self.mistaken_generation == Some(generation)
         };
         require!(
             self.mirror[TableRole::Data].properties.is_some() || last.is_none_or(is_retired),

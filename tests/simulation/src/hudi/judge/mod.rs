@@ -1,7 +1,10 @@
 //! Checks the promises after every write to the mirror, against the writer's record.
 
+mod damage;
 mod ending;
+mod excuse;
 mod keeping;
+mod offline;
 mod replica;
 mod timeline;
 
@@ -10,10 +13,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lakemirror_engine::{Scope, reserved};
+use serde_json::Value;
 
+use self::excuse::Excuse;
 use super::image::{Image, Meaning, Object, Partition, Properties};
 use super::names::{Instant, TableRole};
 use super::record::Record;
+use crate::excuse::Excuses;
 use crate::model::{MirrorWrite, Setup, Verdict};
 
 /// Fails with a message unless the condition holds.
@@ -46,6 +52,20 @@ pub struct Judge {
     last_manifest: Option<(usize, u32)>,
     /// The index of the source's reading that the replica showed last.
     last_reading: Option<usize>,
+    /// Every data file that a query of the replica has read, by serial.
+    ever_read: BTreeSet<u32>,
+    switch: Option<Switch>,
+    /// The mirror has retired this generation, which only looked re-created.
+    mistaken_generation: Option<usize>,
+    pub offline_writes: u64,
+    pub excuses: Excuses,
+}
+
+/// A redo plan that is stored in the mirror and not finished.
+struct Switch {
+    /// How many requests had been made when the invocation that planned it began.
+    planned: usize,
+    has_withdrawn: bool,
 }
 
 /// A write outside `.lakemirror/`, by meaning.
@@ -53,7 +73,8 @@ struct Change<'a> {
     before: Option<&'a Object>,
     after: Option<&'a Object>,
     played: usize,
-    played_at_start: usize,
+    /// How many requests had been made when the invocation that planned it began.
+    planned: usize,
 }
 
 impl Judge {
@@ -70,7 +91,17 @@ impl Judge {
             last_properties: None,
             last_manifest: None,
             last_reading: None,
+            ever_read: BTreeSet::new(),
+            switch: None,
+            mistaken_generation: None,
+            offline_writes: 0,
+            excuses: Excuses::default(),
         }
+    }
+
+    /// The generation whose properties the mirror has, or had last.
+    fn generation(&self) -> usize {
+        self.last_properties.as_ref().map_or(0, |it| it.generation)
     }
 
     pub fn check_read(&self, key: &str) -> Verdict {
@@ -85,6 +116,7 @@ impl Judge {
 
     pub fn check_write(&mut self, write: &MirrorWrite<'_>) -> Verdict {
         if reserved::is_reserved(write.key) {
+            self.note_switch(write);
             return self.note_kept(write);
         }
         let after = write.after.map(|bytes| self.identify(write, bytes));
@@ -100,8 +132,9 @@ impl Judge {
             before: before.as_deref(),
             after: after.as_deref(),
             played: write.played,
-            played_at_start: write.played_at_start,
+            planned: (self.switch.as_ref()).map_or(write.played_at_start, |it| it.planned),
         };
+        self.check_offline_write(&change)?;
         if is_timeline(object) {
             self.check_keeping(&change)?;
             self.check_timeline(&change)?;
@@ -109,6 +142,18 @@ impl Judge {
         match self.setup.scope {
             Scope::Timeline => Ok(()),
             Scope::Table => self.check_replica(&change),
+        }
+    }
+
+    /// The marker says whether the stored redo plan counts.
+    fn note_switch(&mut self, write: &MirrorWrite<'_>) {
+        if let Some(marker) = write.after.filter(|_| write.key == reserved::MARKER) {
+            let marker: Value = serde_json::from_slice(marker).expect("the marker is JSON");
+            let begun = Switch {
+                planned: write.played_at_start,
+                has_withdrawn: false,
+            };
+            self.switch = (marker["redo"] == true).then(|| self.switch.take().unwrap_or(begun));
         }
     }
 

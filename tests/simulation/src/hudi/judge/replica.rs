@@ -1,20 +1,19 @@
 //! Scope `table`: the replica is no table, or reads as the source once did.
 
-use super::{Change, Judge, require};
+use super::{Change, Excuse, Judge, require};
 use crate::hudi::image::{Meaning, Object};
 use crate::hudi::names::{Kind, Layout, TableRole};
-use crate::hudi::reading::{self, FILES, check_metadata_table};
+use crate::hudi::reading::{self, FILES, Snapshot, check_metadata_table};
 use crate::model::Verdict;
 
 impl Judge {
     pub(super) fn check_replica(&mut self, change: &Change<'_>) -> Verdict {
+        let played = change.played;
         if let (Some(deleted), None) = (change.before, change.after) {
-            self.check_cause(deleted, change.played)?;
+            self.check_cause(deleted, played)?;
         }
-        let (data, metadata) = (
-            &self.mirror[TableRole::Data],
-            &self.mirror[TableRole::Metadata],
-        );
+        let data = &self.mirror[TableRole::Data];
+        let metadata = &self.mirror[TableRole::Metadata];
         let Some(properties) = &data.properties else {
             return Ok(());
         };
@@ -27,37 +26,42 @@ impl Judge {
         if properties.available.contains(&FILES) && metadata.layout() == Some(Layout::V2) {
             self.check_history(TableRole::Metadata)?;
         }
-        let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
-        if self.is_reordered || self.is_overtaken_by_damage(generation, change.played) {
-            return Ok(());
-        }
         let snapshot = reading::snapshot(&reading::visible(data));
-        let readings = &self.record.readings;
-        let past = &readings[..readings.partition_point(|it| it.since < change.played)];
-        let Some(reading) = past.iter().rposition(|it| it.snapshot == snapshot) else {
-            let latest = past.last().map(|reading| &reading.snapshot);
-            return Err(format!(
-                "the replica reads files {snapshot:?}, which the source never did; it now reads {latest:?}"
-            ));
-        };
-        require!(
-            self.last_reading.is_none_or(|last| last <= reading),
-            "the replica moved backwards, to files {snapshot:?}"
-        );
-        let from = self.last_reading.unwrap_or(0);
-        let first = past[from..].iter().position(|it| it.snapshot == snapshot);
-        self.last_reading = first.map(|it| from + it);
+        self.ever_read.extend(&snapshot);
         let commits = self.record.commits_behind(&data.completed_writes());
-        check_metadata_table(&self.mirror, &snapshot, &commits)
+        let (verdict, is_lost) = match self.find_reading(&snapshot, played) {
+            Ok(reading) => {
+                self.last_reading = Some(reading);
+                let verdict = check_metadata_table(&self.mirror, &snapshot, &commits);
+                let is_lost = verdict.is_err() && self.metadata_table_bears_a_loss(played);
+                (verdict, is_lost)
+            }
+            Err(wrong) => (Err(wrong), self.differs_only_by_losses(&snapshot, played)),
+        };
+        verdict.or_else(|wrong| {
+            let excuses = &self.excuses;
+            let is_excused = excuses.grant(Excuse::ReorderedByDowngrade, self.is_reordered)
+                || excuses.grant(Excuse::DataLostUnseen, is_lost);
+            is_excused.then_some(()).ok_or(wrong)
+        })
     }
 
-    /// The source began to lose objects before the replica had its last snapshot. The replica can
-    /// then copy no better than what it finds, and answers only for what it deletes.
-    fn is_overtaken_by_damage(&self, generation: usize, played: usize) -> bool {
+    /// The first of the source's readings that equals `snapshot`, from the last one shown on.
+    fn find_reading(&self, snapshot: &Snapshot, played: usize) -> Result<usize, String> {
         let readings = &self.record.readings;
-        let last = readings.iter().rfind(|it| it.generation == generation);
-        let shown = self.last_reading.map(|it| &readings[it].snapshot);
-        self.record.is_damaged(generation, played) && shown != last.map(|it| &it.snapshot)
+        let past = &readings[..readings.partition_point(|it| it.since < played)];
+        let from = self.last_reading.unwrap_or(0);
+        if let Some(found) = past[from..].iter().position(|it| it.snapshot == *snapshot) {
+            return Ok(from + found);
+        }
+        require!(
+            past.iter().all(|it| it.snapshot != *snapshot),
+            "the replica moved backwards, to files {snapshot:?}"
+        );
+        let latest = past.last().map(|reading| &reading.snapshot);
+        Err(format!(
+            "the replica reads files {snapshot:?}, which the source never did; it now reads {latest:?}"
+        ))
     }
 
     /// A data file goes only if a clean or a rollback named it, or no snapshot needs it any more.
@@ -66,24 +70,19 @@ impl Judge {
             return Ok(());
         };
         let (record, generation) = (&self.record, deleted.generation);
-        // An unfinished first copy has promised nothing.
-        if self
-            .last_properties
-            .as_ref()
-            .is_none_or(|it| it.generation < generation)
-        {
-            return Ok(());
-        }
+        let promised = self.last_properties.as_ref();
+        let is_first_copy = promised.is_none_or(|it| it.generation < generation);
         let doomed = record.doomed.get(&file.serial);
-        let last = record
-            .readings
-            .iter()
-            .rfind(|it| it.generation == generation);
-        let is_superseded = last.is_some_and(|last| !last.snapshot.contains(&file.serial));
+        let excuses = &self.excuses;
         require!(
-            doomed.is_some_and(|moment| *moment < played)
-                || (record.is_damaged(generation, played) && is_superseded)
-                || (record.is_succeeded(generation, played) && self.may_replace(generation)),
+            is_first_copy
+                || doomed.is_some_and(|moment| *moment < played)
+                || (record.is_succeeded(generation, played) && self.may_replace(generation))
+                || self.mistaken_generation == Some(generation)
+                || excuses.grant(
+                    Excuse::LostFileUnread,
+                    self.is_lost_and_unread(file, played)
+                ),
             "nothing explains the loss of this data file"
         );
         Ok(())

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::Scope;
-
-use super::{Change, Judge, is_timeline, require};
+use super::{Change, Excuse, Judge, is_timeline, require};
 use crate::hudi::image::{InstantFile, Meaning, Object, Properties};
 use crate::hudi::names::{Instant, Kind, Layout, State, TableRole};
 use crate::hudi::record::NEVER;
@@ -69,38 +67,6 @@ impl Judge {
         Ok(())
     }
 
-    /// Only a replica, or a mirror whose source was re-created, may stop being a table.
-    fn check_withdrawal(&mut self, deleted: &Object, played: usize) -> Verdict {
-        if !matches!(deleted.meaning, Meaning::Properties(_))
-            || self.setup.scope == Scope::Table
-            || self.record.is_succeeded(deleted.generation, played)
-        {
-            return Ok(());
-        }
-        require!(
-            self.looked_recreated(deleted, played),
-            "the mirror is no longer a table"
-        );
-        (self.ever_shown, self.last_manifest) = Default::default();
-        Ok(())
-    }
-
-    /// The source had other properties, and every commit of the mirror was nowhere in it. No
-    /// observer can tell that from a re-creation.
-    fn looked_recreated(&self, properties: &Object, played: usize) -> bool {
-        let latest = self.record.versions_of(&properties.key, played).next();
-        let timelines =
-            [Layout::V1, Layout::V2].map(|it| self.mirror[TableRole::Data].timeline(it));
-        let instants = timelines.into_iter().flatten();
-        let mut commits =
-            instants.filter(|(it, [.., completed])| it.kind.is_write() && completed.is_some());
-        latest.is_some_and(|latest| latest.bytes != properties.bytes)
-            && commits.all(|(instant, _)| {
-                let life = &self.record.lives[instant];
-                life.lost < played || (!life.in_limbo.is_empty() && life.in_limbo.start < played)
-            })
-    }
-
     /// Once it has a completed instant, all of the timeline comes from one generation.
     fn check_generations(&self, played: usize) -> Verdict {
         if !self.record.is_succeeded(0, played) || self.mirror[TableRole::Data].shown().is_empty() {
@@ -142,7 +108,7 @@ impl Judge {
     /// The live manifest never falls, and the one before it stays for readers in mid-read.
     fn check_manifests(&mut self, change: &Change<'_>) -> Verdict {
         let table = &self.mirror[TableRole::Data];
-        let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
+        let generation = self.generation();
         let live = (generation, table.live_manifest().unwrap_or(0));
         require!(
             self.last_manifest.is_none_or(|last| last <= live),
@@ -163,18 +129,34 @@ impl Judge {
     /// What a reader once found stays, unless the source undid it or was re-created.
     fn check_nothing_lost(&mut self, played: usize) -> Verdict {
         let shown = self.mirror[TableRole::Data].shown();
-        let generation = self.last_properties.as_ref().map_or(0, |it| it.generation);
+        let generation = self.generation();
         for instant in self.ever_shown.difference(&shown) {
             let life = &self.record.lives[instant];
-            // Nothing tells a savepoint that `rm -r` took from one that its owner deleted.
-            let is_released = instant.kind == Kind::Savepoint && life.lost < played;
             require!(
-                life.condemned < played || life.generation < generation || is_released,
+                life.condemned < played
+                    || life.generation < generation
+                    || self.looks_withdrawn(*instant, played),
                 "{instant:?} is lost without a cause"
             );
         }
         self.ever_shown.extend(shown);
         Ok(())
+    }
+
+    /// Hudi deletes savepoints, and the rollbacks within a restore's range, without a record.
+    fn looks_withdrawn(&self, instant: Instant, played: usize) -> bool {
+        let life = &self.record.lives[&instant];
+        let mut restores = self.record.restores.iter();
+        let (excuse, applies) = match instant.kind {
+            Kind::Savepoint => (Excuse::LostSavepoint, life.lost < played),
+            Kind::Rollback => (
+                Excuse::RollbackWithinRestore,
+                (life.lost.min(life.history_lost) < played || life.has_been_in_limbo(played))
+                    && restores.any(|it| it.began < played && it.range.contains(&instant.stamp)),
+            ),
+            _ => return false,
+        };
+        self.excuses.grant(excuse, applies)
     }
 
     /// Undone commits leave newest first. Archived ones leave oldest first, after their pending
@@ -230,13 +212,20 @@ impl Judge {
                 continue;
             }
             // A downgrade resets V1's completion times, to the order of the requested times.
-            if life.rewritten < played && instant > newest {
+            let is_reordered = life.rewritten < played && instant > newest;
+            if self
+                .excuses
+                .grant(Excuse::ReorderedByDowngrade, is_reordered)
+            {
                 self.is_reordered = true;
                 continue;
             }
             let limbo = &life.in_limbo;
-            let was_nowhere = limbo.start < played && change.played_at_start < limbo.end;
-            if was_nowhere || self.record.is_damaged(life.generation, played) {
+            let was_nowhere = limbo.start < played && change.planned < limbo.end;
+            let is_lost = life.history_lost < played && life.left < played;
+            if self.excuses.grant(Excuse::ArchiveNotYetClosed, was_nowhere)
+                || self.excuses.grant(Excuse::HistoryLostUnseen, is_lost)
+            {
                 self.skipped.insert(*instant);
             }
             require!(

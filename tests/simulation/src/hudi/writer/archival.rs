@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Archiving, Writer};
+use super::Writer;
+use super::config::Archiving;
 use crate::hudi::encoding::history::{self, Entry};
 use crate::hudi::image::{Meaning, Object, Role};
 use crate::hudi::names::{Instant, Kind, Layout, State, TableRole};

@@ -81,7 +81,7 @@ impl Writer {
             let partition = self.rng.pick(&PARTITIONS);
             let group = existing.unwrap_or_else(|| self.new_group(partition));
             job.groups.push(group);
-            if existing.is_some() && self.config.merge_on_read {
+            if (existing.is_some() && self.config.merge_on_read) || self.config.log_only_groups {
                 let entries = Entries::default();
                 let log = self.put_file(TableRole::Data, group, instant.stamp, Role::Log, entries);
                 job.files.push(log);
@@ -187,6 +187,10 @@ impl Writer {
         self.delete_files(TableRole::Data, &job.strays);
         self.tell_metadata_table(stamp, job.entries());
         let content = metadata::commit(kind, &job.files, &job.replaced);
+        let replaced = job.replaced.iter().map(|group| (*group, stamp));
+        self.record.replaced.extend(replaced);
+        let dropped = job.replaced.first().filter(|_| job.files.is_empty());
+        let dropped = dropped.map(|group| group.partition);
         let effect = Effect {
             replaced: job.replaced,
             ..Effect::default()
@@ -195,6 +199,24 @@ impl Writer {
         let files = self.note_reading();
         self.memory.snapshots.push((job.instant, files));
         self.delete(&format!(".hoodie/.temp/{stamp}/MARKERS0"));
+        if let Some(partition) = dropped.filter(|_| self.config.removes_folders) {
+            self.remove_folder(partition);
+        }
+    }
+
+    /// Only while nothing else is under way, and every file group in it is replaced.
+    fn remove_folder(&mut self, partition: Partition) {
+        let is_inside = |file: &&Arc<DataFile>| file.group.partition == partition;
+        let is_read = self.current_files().iter().any(|file| is_inside(&file));
+        if self.is_idle() && self.memory.savepoint.is_none() && !is_read {
+            let files = self.source[TableRole::Data].files.values();
+            let files: Vec<_> = files.filter(is_inside).cloned().collect();
+            self.doom(&files);
+            self.record
+                .unnamed
+                .extend(files.iter().map(|file| file.serial));
+            self.delete_under(&format!("{partition}/"));
+        }
     }
 
     /// A writer dies, before or after its commit to the metadata table.

@@ -1,31 +1,16 @@
 //! Creating, upgrading, downgrading, damaging and removing the table.
 
-use lakemirror_engine::Scope;
-
-use super::{Archiving, Config, Memory, Writer};
+use super::config::Config;
+use super::{Memory, Writer};
 use crate::hudi::image::{InstantFile, Meaning, Properties};
 use crate::hudi::names::{Instant, Layout, TableRole};
-use crate::hudi::record::{Generation, NEVER};
+use crate::hudi::record::{Conversion, Generation, NEVER};
 
 impl Writer {
     /// The first commit has no rival, whose files would be older than the timeline.
     pub(super) fn create(&mut self) {
         let (rng, stressed) = (&mut self.rng, self.stressed);
-        let has_metadata_table = if self.scope == Scope::Table { 70 } else { 4 };
-        self.config = Config {
-            merge_on_read: rng.percent(50) || stressed.contains(&"merge-on-read"),
-            metadata_table: rng.percent(has_metadata_table) || stressed.contains(&"index"),
-            change_data: rng.percent(10),
-            active_commits: rng.pick(&[1, 2, 2, 3]),
-            retained_commits: rng.pick(&[1, 1, 2]),
-            merged_parquets: rng.pick(&[2, 2, 3]),
-            archiving: rng.pick(&[
-                Archiving::AfterDeletes,
-                Archiving::AfterDeletes,
-                Archiving::BeforeDeletes,
-                Archiving::Appending,
-            ]),
-        };
+        self.config = Config::draw(rng, self.scope, stressed);
         let properties = Properties {
             version: match rng.pick(&[6, 6, 8, 9, 9]) {
                 _ if stressed.contains(&"version 6") => 6,
@@ -34,15 +19,20 @@ impl Writer {
             },
             ..Properties::default()
         };
+
         self.memory = Memory::default();
         self.record.generations.push(Generation {
             created: self.now(),
             damaged: NEVER,
+            losses: Vec::new(),
+            conversions: Vec::new(),
         });
         self.put_properties(TableRole::Data, properties);
         self.note_reading();
         self.linger();
-        self.commit();
+        if !stressed.contains(&"empty start") {
+            self.commit();
+        }
     }
 
     pub(super) fn rewrite_properties(&mut self) -> Option<()> {
@@ -50,19 +40,28 @@ impl Writer {
         Some(())
     }
 
-    /// Everything is compacted, the metadata table goes first, and the properties last.
     pub(super) fn change_version(&mut self) -> Option<()> {
         let version = match self.properties(TableRole::Data).version {
             6 => self.rng.pick(&[8, 9]),
             8 => self.rng.pick(&[6, 9]),
             _ => 6,
         };
+        self.change_version_to(version);
+        Some(())
+    }
+
+    /// Everything is compacted, the metadata table goes first, and the properties last.
+    pub(super) fn change_version_to(&mut self, version: u8) {
         self.drain();
         self.delete_savepoint();
         self.begin_compaction();
         self.drain();
         let snapshots = &mut self.memory.snapshots;
-        snapshots.drain(..snapshots.len() - 1);
+        snapshots.drain(..snapshots.len().saturating_sub(1));
+        let (began, generation) = (self.now(), self.generation());
+        let serial = self.properties(TableRole::Data).serial;
+        let conversions = &mut self.record.generations[generation].conversions;
+        conversions.push(Conversion { began, serial });
         if self.has_metadata_table() {
             self.compact_metadata_table();
             self.convert(TableRole::Metadata, version);
@@ -72,7 +71,6 @@ impl Writer {
             let stamp = self.stamp();
             self.tell_metadata_table(stamp, Default::default());
         }
-        Some(())
     }
 
     fn convert(&mut self, table_role: TableRole, version: u8) {
@@ -132,17 +130,18 @@ impl Writer {
                 self.begin_damage();
                 self.delete(&TableRole::Data.properties());
             }
-            1 => {
-                let completed = self.source[TableRole::Data].completed();
-                let writes = completed.filter(|(instant, _)| instant.kind.is_write());
-                let writes: Vec<_> = writes.map(|(it, file)| (it, file.key.clone())).collect();
-                let (instant, key) = self.rng.pick(&writes);
-                self.begin_damage();
-                self.life(instant).lost = self.now();
-                self.delete(&key);
-            }
+            1 => self.lose_a_commit(),
             _ => self.remove_everything(),
         }
+    }
+
+    pub(super) fn lose_a_commit(&mut self) {
+        let completed = self.source[TableRole::Data].completed();
+        let writes = completed.filter(|(instant, _)| instant.kind.is_write());
+        let writes: Vec<String> = writes.map(|(_, file)| file.key.clone()).collect();
+        let key = self.rng.pick(&writes);
+        self.begin_damage();
+        self.lose(&key);
     }
 
     fn begin_damage(&mut self) {
@@ -159,15 +158,25 @@ impl Writer {
             1 => keys.reverse(),
             _ => {}
         }
-        for key in keys {
-            if let Meaning::Instant(file) = &self.source.objects[&key].meaning
-                && self.source.objects[&key].table_role == TableRole::Data
-            {
-                let (instant, now) = (file.instant, self.now());
-                let life = self.life(instant);
+        keys.iter().for_each(|key| self.lose(key));
+    }
+
+    fn lose(&mut self, key: &str) {
+        let (object, now) = (self.source.objects[key].clone(), self.now());
+        let history_files = match &object.meaning {
+            _ if object.table_role == TableRole::Metadata => &[][..],
+            Meaning::Instant(file) => {
+                let life = self.life(file.instant);
                 life.lost = life.lost.min(now);
+                &[]
             }
-            self.delete(&key);
+            Meaning::Manifest(_, parquets) => parquets,
+            _ => std::slice::from_ref(&object),
+        };
+        for instant in history_files.iter().flat_map(|file| file.archived()) {
+            let life = self.life(*instant);
+            life.history_lost = life.history_lost.min(now);
         }
+        self.delete(key);
     }
 }

@@ -274,7 +274,9 @@ impl Writer {
         let instant = self.new_instant(Kind::Indexing);
         self.request_instant(TableRole::Data, instant, Some(metadata::index_plan(INDEX)));
         self.start(TableRole::Data, instant, None);
-        self.edit_properties(TableRole::Data, |it| it.inflight = vec![INDEX]);
+        self.edit_properties(TableRole::Data, |it| {
+            (it.inflight, it.names_index_definitions) = (vec![INDEX], true);
+        });
         self.put_index_definitions();
         let stamp = self.suffixed(instant.stamp, Suffix::Indexer);
         for number in 0..INDEX_GROUPS {

@@ -6,9 +6,11 @@
 mod archival;
 mod cleaning;
 mod commits;
+mod config;
 mod lifecycle;
 mod metadata_table;
 mod requests;
+mod story;
 mod undoing;
 
 use std::collections::BTreeMap;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 
 use lakemirror_engine::Scope;
 
+use self::config::Config;
 use super::encoding::metadata::Content;
 use super::image::{DataFile, Group, Image, Partition};
 use super::names::{Instant, Stamp};
@@ -25,31 +28,18 @@ use crate::rng::Rng;
 
 /// What stressing adds to an operation's weight.
 const STRESS: usize = 10;
+/// How many sets of details are tried before a story counts as impossible.
+const TELLINGS: usize = 500;
 const PARTITIONS: [Partition; 3] = ["p=a", "p=b", "q/r"];
 
-/// How one generation of the table is set up.
-#[derive(Clone, Copy, Default)]
-struct Config {
-    merge_on_read: bool,
-    metadata_table: bool,
-    change_data: bool,
-    /// Commits that stay active, and whose files the cleaner keeps.
-    active_commits: usize,
-    retained_commits: usize,
-    /// Parquets of one level that are merged.
-    merged_parquets: usize,
-    archiving: Archiving,
-}
-
-/// When a V1 archive becomes visible.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Archiving {
-    /// On S3 the file is closed, and so appears, only after the deletes.
-    #[default]
-    AfterDeletes,
-    BeforeDeletes,
-    /// HDFS appends to the last file.
-    Appending,
+/// How fast the writer goes. Only a story changes that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tempo {
+    Usual,
+    /// A mirror seldom sees anything between the first request and the last.
+    Hurried,
+    /// A mirror mostly sees each moment at which an operation can pause.
+    Dawdling,
 }
 
 /// A write that has been requested and is not completed.
@@ -104,6 +94,7 @@ pub struct Writer {
     clock: u64,
     /// The longest pause between two requests.
     pace: u64,
+    tempo: Tempo,
     serial: u32,
     config: Config,
     memory: Memory,
@@ -115,8 +106,8 @@ pub struct Writer {
 type Operation = fn(&mut Writer) -> Option<()>;
 
 /// Each with the word that stresses it, its weight, and the percentage of runs that have it.
-/// `version 6`, `version 9`, `merge-on-read`, `task retries`, `slow restores` and `removal` can be
-/// stressed too.
+/// `version 6`, `version 9`, `empty start`, `task retries`, `slow restores`, `removal` and the words
+/// of [`Config::draw`] can be stressed too.
 const OPERATIONS: &[(&str, Operation, usize, u64)] = &[
     ("commit", Writer::commit, 8, 100),
     ("concurrency", Writer::begin_commit, 4, 70),
@@ -141,9 +132,19 @@ const OPERATIONS: &[(&str, Operation, usize, u64)] = &[
 
 /// Writes a table's whole life, and returns its record and its last state.
 pub fn write(mut rng: Rng, setup: Setup) -> (Record, Image) {
-    let Setup {
-        scope, stressed, ..
-    } = setup;
+    let writer = match setup.story {
+        None => improvise(rng, setup),
+        Some(story) => {
+            let mut tellings = (0..TELLINGS).map(|_| Writer::new(rng.fork(), setup));
+            let told = tellings.find_map(|mut writer| writer.tell(story).map(|()| writer));
+            told.unwrap_or_else(|| panic!("Hudi cannot do {story:?}"))
+        }
+    };
+    (writer.record, writer.source)
+}
+
+fn improvise(mut rng: Rng, setup: Setup) -> Writer {
+    let stressed = setup.stressed;
     let mut operations = Vec::new();
     for &(word, operation, weight, runs) in OPERATIONS {
         if stressed.contains(&word) {
@@ -153,18 +154,7 @@ pub fn write(mut rng: Rng, setup: Setup) -> (Record, Image) {
         }
     }
     let (mut left, idle) = (rng.within(6..=20), rng.pick(&[50, 400, 2000]));
-    let mut writer = Writer {
-        pace: rng.pick(&[2, 12, 40]),
-        rng,
-        scope,
-        stressed,
-        clock: Stamp::FIRST_REAL,
-        serial: 0,
-        config: Config::default(),
-        memory: Memory::default(),
-        source: Image::default(),
-        record: Record::default(),
-    };
+    let mut writer = Writer::new(rng, setup);
     writer.create();
     while left > 0 {
         if writer.rng.pick(&operations)(&mut writer).is_some() {
@@ -177,5 +167,23 @@ pub fn write(mut rng: Rng, setup: Setup) -> (Record, Image) {
     } else if writer.rng.percent(15) {
         writer.damage();
     }
-    (writer.record, writer.source)
+    writer
+}
+
+impl Writer {
+    fn new(mut rng: Rng, setup: Setup) -> Self {
+        Self {
+            pace: rng.pick(&[2, 12, 40]),
+            tempo: Tempo::Usual,
+            rng,
+            scope: setup.scope,
+            stressed: setup.stressed,
+            clock: Stamp::FIRST_REAL,
+            serial: 0,
+            config: Config::default(),
+            memory: Memory::default(),
+            source: Image::default(),
+            record: Record::default(),
+        }
+    }
 }

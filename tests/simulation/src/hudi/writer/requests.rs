@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use lakemirror_engine::Scope;
 
-use super::Writer;
+use super::{Tempo, Writer};
 use crate::hudi::encoding::metadata::{self, Content};
 use crate::hudi::image::{
     DataFile, Effect, Entries, Group, InstantFile, Meaning, Object, Properties, Role,
@@ -51,9 +51,12 @@ impl Writer {
     }
 
     pub(super) fn life(&mut self, instant: Instant) -> &mut Life {
-        let generation = self.generation();
+        let (generation, began) = (self.generation(), self.now());
         self.record.lives.entry(instant).or_insert(Life {
             generation,
+            began,
+            left: NEVER,
+            history_lost: NEVER,
             completed: NEVER,
             condemned: NEVER,
             undone: NEVER,
@@ -65,13 +68,20 @@ impl Writer {
 
     /// Now and then waits for long enough that a whole pass sees this moment.
     pub(super) fn linger(&mut self) {
-        if self.rng.percent(30) {
-            self.clock += self.rng.within(50..=1500);
-        }
+        self.clock += match self.tempo {
+            Tempo::Usual if self.rng.percent(30) => self.rng.within(50..=1500),
+            Tempo::Usual | Tempo::Hurried => 0,
+            Tempo::Dawdling => self.rng.within(500..=5000),
+        };
     }
 
     fn request(&mut self, key: &str, bytes: Option<Bytes>) {
-        self.clock += self.rng.within(1..=self.pace);
+        let pace = if self.tempo == Tempo::Hurried {
+            1
+        } else {
+            self.pace
+        };
+        self.clock += self.rng.within(1..=pace);
         if self.rng.percent(3) {
             self.linger();
         }
@@ -104,8 +114,28 @@ impl Writer {
     }
 
     pub(super) fn delete(&mut self, key: &str) {
-        if self.source.delete(key).is_some() {
+        if let Some(object) = self.source.delete(key) {
+            self.note_deletion(object);
             self.request(key, None);
+        }
+    }
+
+    fn note_deletion(&mut self, object: Arc<Object>) {
+        let (now, generation) = (self.now(), self.generation());
+        match &object.meaning {
+            _ if object.table_role == TableRole::Metadata => {}
+            Meaning::File(file) => self.record.removed.push((now, file.clone())),
+            Meaning::Instant(file) if file.state == State::Completed => {
+                let moved = self.source[TableRole::Data].timeline(file.layout.other());
+                if !moved.contains_key(&file.instant) {
+                    self.life(file.instant).left = now;
+                }
+            }
+            _ => {}
+        }
+        let generation = &mut self.record.generations[generation];
+        if generation.damaged <= now {
+            generation.losses.push((now, object));
         }
     }
 
@@ -287,7 +317,9 @@ impl Writer {
                 Meaning::PartitionMarker(partition),
             );
         }
+        // The first log of a group without a base file gives its own time as `prevCommit`.
         let previous = self.latest_slice(table_role, group);
+        let previous = previous.or((role == Role::Log).then_some(by));
         let slice = match role {
             Role::Log | Role::Cancel(_) => previous.expect("a log joins a slice"),
             Role::Base | Role::Placeholder | Role::Changes => by,
@@ -317,6 +349,9 @@ impl Writer {
             previous,
             entries,
         });
+        if table_role == TableRole::Data {
+            self.record.files.insert(serial, file.clone());
+        }
         let key = format!("{root}{}", file.path());
         self.put(table_role, key, bytes, Meaning::File(file.clone()));
         file

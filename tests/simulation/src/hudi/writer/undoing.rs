@@ -7,6 +7,7 @@ use crate::hudi::encoding::metadata::{self, Content, Undoing};
 use crate::hudi::image::{DataFile, Effect, Entries, Role};
 use crate::hudi::names::{Instant, Kind, Layout, Stamp, State, TableRole};
 use crate::hudi::reading;
+use crate::hudi::record::Restore;
 
 fn undid(victims: &[Instant]) -> Effect {
     Effect {
@@ -128,7 +129,7 @@ impl Writer {
         }
     }
 
-    fn create_savepoint(&mut self) -> Option<()> {
+    pub(super) fn create_savepoint(&mut self) -> Option<()> {
         self.is_idle().then_some(())?;
         let stamp = self.source[TableRole::Data]
             .completed_writes()
@@ -139,10 +140,13 @@ impl Writer {
         (!self.record.lives.contains_key(&instant)).then_some(())?;
         self.start(TableRole::Data, instant, None);
         self.complete(TableRole::Data, instant, content, Effect::default());
+        // A restore undoes later compactions too, which needs the files that they replaced.
+        let mut services = self.memory.completions[TableRole::Metadata as usize].keys();
+        let is_cleaned_since = services.any(|it| it.kind == Kind::Clean && it.stamp > stamp);
         self.memory.savepoint = Some(Savepoint {
             stamp,
             files: self.current_files().to_vec(),
-            metadata_intact: self.metadata_table_can_undo(stamp),
+            metadata_intact: self.metadata_table_can_undo(stamp) && !is_cleaned_since,
         });
         Some(())
     }
@@ -154,7 +158,7 @@ impl Writer {
         Some(())
     }
 
-    fn restore(&mut self) -> Option<()> {
+    pub(super) fn restore(&mut self) -> Option<()> {
         let savepoint = self.memory.savepoint.as_ref()?;
         let (stamp, metadata_intact) = (savepoint.stamp, savepoint.metadata_intact);
         let busy = self.memory.clean.is_some() || self.memory.indexing.is_some();
@@ -202,6 +206,10 @@ impl Writer {
         let victim_files = |file: &&Arc<DataFile>| victims.iter().any(|it| it.stamp == file.by);
         let files = self.source[table_role].files.values().filter(victim_files);
         self.doom(&files.cloned().collect::<Vec<_>>());
+        if table_role == TableRole::Data {
+            let (began, range) = (self.now(), savepoint..restore.stamp);
+            self.record.restores.push(Restore { began, range });
+        }
         let plan = metadata::restore_plan(savepoint, &victims);
         self.request_instant(table_role, restore, Some(plan));
         self.start(table_role, restore, None);
@@ -222,6 +230,7 @@ impl Writer {
         if table_role == TableRole::Data {
             self.note_reading();
         }
+        self.linger();
         // Some releases also erase the completed rollbacks since the savepoint.
         let since = self.rng.pick(&[savepoint, restore.stamp]);
         let active = self.source[table_role]

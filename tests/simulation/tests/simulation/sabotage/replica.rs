@@ -1,13 +1,16 @@
 //! The order of writes in scope `table`: commits, the metadata table, cleans and rebuilds.
 
+use std::time::Duration;
+
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Next, Plan, Stage, Write};
 use lakemirror_simulation::{Replanning, Tampering};
 
 use super::lies::Careless;
-use super::stages::{has, hoist, leave_out, postpone};
+use super::stages::{ARCHIVED, Any, CLEANED, Pick, Under, has, hoist, leave_out, postpone};
 use super::{assert_caught, table};
 
+const METADATA_TABLE: Under = Under(".hoodie/metadata/");
 const WRONG_SNAPSHOT: &[&str] = &["which the source never did", "moved backwards"];
 const WRONG_METADATA: &[&str] = &["through the metadata table", "index record_index"];
 
@@ -40,14 +43,14 @@ fn commit_before_its_partition_marker() {
 #[test]
 fn commit_before_its_deltacommit() {
     assert_edit_caught(&[], WRONG_METADATA, |plan| {
-        advancing(plan, |plan| postpone(plan, "metadata table: "));
+        advancing(plan, |plan| postpone(plan, METADATA_TABLE));
     });
 }
 
 #[test]
 fn metadata_table_ahead_of_the_commits() {
     assert_edit_caught(&["index"], WRONG_METADATA, |plan| {
-        advancing(plan, |plan| hoist(plan, "metadata table: ", ""));
+        advancing(plan, |plan| hoist(plan, METADATA_TABLE, Any));
     });
 }
 
@@ -80,9 +83,7 @@ fn plan_of_a_clean_or_rollback_before_its_completion() {
 
 #[test]
 fn clean_before_the_commits_that_allow_it() {
-    assert_edit_caught(&["clean"], WRONG_SNAPSHOT, |plan| {
-        hoist(plan, "clean batch", "")
-    });
+    assert_edit_caught(&["clean"], WRONG_SNAPSHOT, |plan| hoist(plan, CLEANED, Any));
 }
 
 #[test]
@@ -99,8 +100,8 @@ fn archival_before_the_commits_and_cleans_that_it_passes() {
         &[WRONG_SNAPSHOT, WRONG_METADATA].concat(),
         |plan| {
             advancing(plan, |plan| {
-                hoist(plan, "remove archived", "");
-                hoist(plan, "history", "");
+                hoist(plan, ARCHIVED, Any);
+                hoist(plan, "history files", Any);
             });
         },
     );
@@ -110,7 +111,7 @@ fn archival_before_the_commits_and_cleans_that_it_passes() {
 fn index_offered_before_its_files() {
     assert_edit_caught(&["index"], &["index record_index"], |plan| {
         advancing(plan, |plan| {
-            postpone(plan, "metadata table: files of a new index")
+            postpone(plan, Under(".hoodie/metadata/record_index/"))
         });
     });
 }
@@ -124,8 +125,9 @@ fn index_files_removed_while_it_is_offered() {
             if has(&plan, "properties") && context.source.objects(INDEX).await?.is_empty() {
                 let files = context.mirror.objects(INDEX).await?.into_iter();
                 let deletes = files.map(|file| Write::delete(file.key));
-                plan.stages.together("drop the index", deletes);
-                hoist(&mut plan, "drop the index", "");
+                let mut stages = Vec::new();
+                stages.together("remove a dropped index", deletes);
+                plan.stages.splice(..0, stages);
             }
             Ok(plan)
         })
@@ -191,9 +193,47 @@ fn switch_keeping_the_files_of_undone_commits() {
 #[test]
 fn switch_putting_the_properties_early() {
     assert_edit_caught(&["restore"], WRONG_SNAPSHOT, |plan| {
-        let is_completion = |stage: &Stage| stage.purpose == "completed instant";
-        if plan.redo.iter().any(is_completion) {
+        if plan.redo.iter().any(|it| "completed instant".picks(it)) {
             hoist(plan, "properties", "completed instant");
         }
     });
+}
+
+#[test]
+fn withdrawal_without_a_reason() {
+    let saboteur = Replanning(|honest, context| {
+        Box::pin(async move {
+            const PROPERTIES: &str = ".hoodie/hoodie.properties";
+            let mut plan = honest.plan(context).await?;
+            if let Some(own) = context.mirror.read(PROPERTIES, u64::MAX).await?
+                && has(&plan, "completed instant")
+                && !has(&plan, "properties")
+            {
+                let put = Write::replace(PROPERTIES, own.bytes, None);
+                (plan.redo).together("withdraw the properties", [Write::delete(PROPERTIES)]);
+                plan.redo.together("properties", [put]);
+            }
+            Ok(plan)
+        })
+    });
+    assert_caught(table(), saboteur, &["could have advanced"]);
+}
+
+#[test]
+fn data_copied_while_the_replica_is_no_table() {
+    assert_edit_caught(&["restore"], &["while the replica is no table"], |plan| {
+        if has(plan, "withdraw the properties") {
+            let is_data = |stage: &mut Stage| "data files".picks(stage);
+            let late: Vec<Stage> = plan.stages.extract_if(.., is_data).collect();
+            plan.redo.splice(1..1, late);
+        }
+    });
+}
+
+#[test]
+fn a_loss_in_the_source_excusing_a_missing_file_elsewhere() {
+    let story = "create, wait, hurry, commit, commit, commit, lose a commit";
+    let saboteur = Tampering(|plan| advancing(plan, |plan| leave_out(plan, "data files")));
+    let calm = table().adjust_faults(|it| it.batch_window = Duration::from_secs(1));
+    assert_caught(calm.telling(story), saboteur, WRONG_SNAPSHOT);
 }

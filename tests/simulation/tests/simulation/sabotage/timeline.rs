@@ -1,11 +1,14 @@
 //! The order of writes to a timeline and its history.
 
-use lakemirror_engine::plan::Stages;
+use lakemirror_engine::plan::{Stages, StepKind};
 use lakemirror_engine::{Plan, Write};
 use lakemirror_simulation::{Replanning, Tampering};
 
-use super::stages::{has, hoist, leave_out, merge, postpone, rearrange};
+use super::stages::{UNDONE, has, hoist, leave_out, merge, postpone, rearrange};
 use super::{assert_caught, timeline};
+
+const ARCHIVED_INSTANTS: (&str, &str) =
+    ("remove archived pending files", "remove archived instant");
 
 #[track_caller]
 fn assert_edit_caught(stressed: &'static [&str], symptom: &str, edit: fn(&mut Plan)) {
@@ -14,7 +17,7 @@ fn assert_edit_caught(stressed: &'static [&str], symptom: &str, edit: fn(&mut Pl
 
 #[test]
 fn nothing_set_aside() {
-    assert_edit_caught(&[], "not set aside", |plan| leave_out(plan, "set aside"));
+    assert_edit_caught(&[], "not set aside", |plan| leave_out(plan, StepKind::Keep));
 }
 
 #[test]
@@ -26,9 +29,7 @@ fn undone_instants_removed_oldest_first() {
 
 #[test]
 fn undone_instants_removed_after_new_ones_show() {
-    assert_edit_caught(&["rollback"], "shows beside", |plan| {
-        postpone(plan, "remove undone")
-    });
+    assert_edit_caught(&["rollback"], "shows beside", |plan| postpone(plan, UNDONE));
 }
 
 #[test]
@@ -67,7 +68,7 @@ fn completions_before_the_history_between() {
         &["version 9", "archival", "commit"],
         "shows without",
         |plan| {
-            hoist(plan, "completed instant", "history");
+            hoist(plan, "completed instant", "history files");
         },
     );
 }
@@ -115,7 +116,7 @@ fn archived_instants_removed_before_history_is_live() {
         &["version 9", "archival", "commit"],
         "is lost without a cause",
         |plan| {
-            hoist(plan, "remove archived", "history manifest");
+            hoist(plan, ARCHIVED_INSTANTS, "history manifest");
         },
     );
 }
@@ -136,7 +137,13 @@ fn archived_instants_removed_in_one_batch() {
 
 #[test]
 fn history_pruned_before_the_new_one_is_live() {
-    let saboteur = Tampering(|plan| hoist(plan, "prune", "history files"));
+    let saboteur = Tampering(|plan| {
+        hoist(
+            plan,
+            ("prune manifests", "prune history files"),
+            "history files",
+        )
+    });
     assert_caught(
         timeline().stressing(&["version 9", "archival", "commit"]),
         saboteur,
@@ -163,7 +170,7 @@ fn previous_manifest_pruned_at_once() {
             if has(&plan, "history manifest") {
                 let older = context.mirror.objects(".hoodie/timeline/history/manifest_");
                 let deletes = older.await?.into_iter().map(|it| Write::delete(it.key));
-                plan.stages.together("prune", deletes);
+                plan.stages.together("prune manifests", deletes);
             }
             Ok(plan)
         })

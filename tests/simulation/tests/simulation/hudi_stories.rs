@@ -1,0 +1,119 @@
+//! Lives that once exposed a fault, spelled out. Each runs under many timings and faults, so it
+//! keeps its meaning when the model or a planner's requests change.
+
+use std::time::Duration;
+
+use lakemirror_engine::Scope;
+use lakemirror_simulation::{Faults, HudiModel, Simulation};
+
+const SEEDS: u64 = 150;
+
+/// Every event arrives, and a hurried stretch of the story fits into one batch of them.
+fn calm(faults: &mut Faults) {
+    faults.batch_window = Duration::from_millis(300);
+    (faults.outage, faults.lost_event, faults.late_event) = (None, 0, 0);
+    (faults.crash, faults.unanswered, faults.stall) = (0, 0, 0);
+    (
+        faults.denied,
+        faults.state_error,
+        faults.failed_after_landing,
+    ) = (0, 0, 0);
+    (faults.lost_checkpoint, faults.sweeps) = (0, 0);
+}
+
+/// Many passes break off halfway.
+fn crashing(faults: &mut Faults) {
+    calm(faults);
+    (faults.crash, faults.lost_checkpoint) = (500, 300);
+}
+
+/// The writer gets far during one pass.
+fn slow(faults: &mut Faults) {
+    calm(faults);
+    (faults.slow_request, faults.time_limit) = (100, Duration::from_secs(60));
+}
+
+/// Only some of the events of an operation arrive.
+fn lossy(faults: &mut Faults) {
+    calm(faults);
+    faults.lost_event = 400;
+}
+
+/// The runner cannot replay a story, so a failure brings its trace.
+fn assert_holds(simulation: &Simulation) {
+    if let Err(failure) = simulation.run_all(0..SEEDS) {
+        let trace = simulation.run(failure.seed, true).trace.join("\n");
+        panic!("{trace}\nseed {}: {}", failure.seed, failure.violation);
+    }
+}
+
+macro_rules! stories {
+    ($($name:ident: $scope:ident, $faults:ident, $table:expr, $story:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            let simulation = Simulation::new::<HudiModel>(Scope::$scope);
+            let simulation = simulation.stressing(&$table).adjust_faults($faults);
+            assert_holds(&simulation.telling($story));
+        }
+    )*};
+}
+
+stories! {
+    an_appended_archive_is_copied_before_its_instants_leave: Timeline, calm,
+        ["version 6", "appended archives", "short timeline"],
+        "create, commit, archive, commit, wait, archive";
+    a_late_archive_after_a_downgrade_starts_no_generation: Timeline, calm,
+        ["version 9", "late archives", "short timeline"],
+        "create, wait, downgrade, wait, hurry, commit, dawdle, archive";
+    merged_archives_that_the_mirror_never_saw_come_before_the_next_commit: Timeline, lossy,
+        ["version 6", "short timeline", "plain listing"],
+        "create, commit, archive, wait, hurry, fail, roll back failed, archive, merge archives, commit";
+    a_rollback_archived_before_a_restore_is_not_undone: Timeline, calm,
+        ["short timeline", "plain listing"],
+        "create, savepoint, commit, roll back, commit, wait, hurry, archive, restore";
+    a_completed_restore_explains_the_rollbacks_it_erases: Timeline, calm,
+        ["plain listing"],
+        "create, savepoint, commit, roll back, commit, wait, dawdle, restore";
+    a_broken_first_copy_is_not_blended_into_a_new_table: Timeline, crashing,
+        ["short timeline"],
+        "hurry, create, commit, archive, wait, remove everything, create, commit";
+    an_empty_mirror_takes_new_properties_before_new_commits: Timeline, calm,
+        ["empty start"],
+        "create, wait, hurry, remove everything, create, commit";
+    an_empty_mirror_waits_for_a_downgrade: Timeline, slow,
+        ["version 9", "empty start"],
+        "create, wait, hurry, commit, commit, commit, as usual, downgrade";
+    a_lost_checkpoint_does_not_hide_a_broken_switch: Timeline, crashing,
+        ["version 6"],
+        "create, commit, wait, hurry, upgrade";
+    an_empty_replica_takes_new_properties_before_new_commits: Table, calm,
+        ["empty start", "plain listing"],
+        "create, wait, hurry, remove everything, create, commit";
+    a_rebuild_keeps_rollback_logs_from_the_old_snapshot: Table, calm,
+        ["version 6", "merge-on-read", "short timeline", "plain listing"],
+        "create, commit, wait, hurry, roll back, commit, commit, archive";
+    a_commit_whose_archive_is_late_is_not_skipped: Table, calm,
+        ["version 6", "late archives", "short timeline", "plain listing"],
+        "create, begin, wait, hurry, finish, commit, commit, dawdle, archive";
+    a_withheld_deltacommit_is_no_gap: Table, calm,
+        ["version 6", "listing table", "short timeline"],
+        "create, commit, archive, fail, wait, commit";
+    a_late_switch_leaves_no_old_index_definitions: Table, crashing,
+        ["index"],
+        "create, index, index, savepoint, commit, wait, restore, wait, commit, index";
+    a_scan_ends_though_history_holds_the_newest_instant: Table, calm,
+        ["short timeline", "plain listing"],
+        "hurry, create, commit, commit, clean, archive";
+    a_scan_notices_a_clean_in_an_appended_archive: Table, slow,
+        ["version 6", "appended archives", "short timeline", "plain listing"],
+        "hurry, create, commit, commit, archive, pause, clean, archive";
+    an_index_gets_a_marker_that_was_made_during_a_scan: Table, slow,
+        ["index"],
+        "hurry, create, index, pause, commit, wait, index";
+    a_partition_that_begins_with_a_log_gets_its_marker: Table, calm,
+        ["log-only groups"],
+        "create, wait, commit, wait, commit, compact";
+    a_folder_that_went_at_once_brings_no_rows_back: Table, calm,
+        ["removed folders", "short timeline", "plain listing"],
+        "create, commit, wait, drop a folder, wait, commit, wait, archive";
+}
