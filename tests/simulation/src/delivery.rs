@@ -14,10 +14,10 @@ use crate::world::World;
 pub(crate) async fn play(world: Arc<World>) {
     let subscribed = world.subscription.store(&world.state).await;
     subscribed.expect("the world has one valid subscription");
-    let weather = &world.weather;
+    let faults = &world.faults;
     let script = world.ledger().model.script().to_vec();
     let length = script.last().map_or(Duration::ZERO, |last| last.at);
-    let outage = weather.outage.map(|(from, to)| {
+    let outage = faults.outage.map(|(from, to)| {
         let moment = |percent| world.began + length * percent / 100;
         moment(from)..moment(to)
     });
@@ -25,7 +25,7 @@ pub(crate) async fn play(world: Arc<World>) {
         Some(outage) if outage.contains(&at) => outage.end,
         _ => at,
     };
-    for _ in 0..weather.sweeps {
+    for _ in 0..faults.sweeps {
         let at = reachable(world.began + world.millis(0..=length.as_millis() as u64));
         let sweeping = world.clone();
         world.spawn(async move {
@@ -63,17 +63,17 @@ pub(crate) async fn play(world: Arc<World>) {
         if !event.may_wake(&formats) {
             continue;
         }
-        if world.strikes(weather.lost_event) {
+        if world.strikes(faults.lost_event) {
             world.ledger().lost_messages = true;
             continue;
         }
-        let late = world.strikes(weather.late_event);
-        if late || world.strikes(weather.repeated_event) {
+        let late = world.strikes(faults.late_event);
+        if late || world.strikes(faults.repeated_event) {
             let due = reachable(at + world.millis(0..=60_000));
             send_batch(Some((due, vec![event.clone()])));
         }
         if !late {
-            let due = reachable(at + weather.batch_window);
+            let due = reachable(at + faults.batch_window);
             batch.get_or_insert((due, Vec::new())).1.push(event);
         }
     }
@@ -83,7 +83,7 @@ pub(crate) async fn play(world: Arc<World>) {
 /// Has the function sweep the subscription.
 pub(crate) async fn sweep(world: &Arc<World>) {
     let sweep = vec![Trigger::Work(Work::sweep(Some(world.subscription.id())))];
-    match world.saboteur.habits().sweeps_without_message {
+    match world.saboteur.delivery_faults().sweeps_without_message {
         true => drop(invocation::invoke(world, sweep).await),
         false => send(world, sweep, Instant::now()),
     }

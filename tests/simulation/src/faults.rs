@@ -27,6 +27,8 @@ pub struct Faults {
     pub scrub_period: Duration,
 
     pub slow_request: u64,
+    /// A page of a listing ends early, or is empty, and has a token for the rest.
+    pub short_page: u64,
     pub denied: u64,
     pub throttled: u64,
     /// A write lands, and is answered with an error.
@@ -65,6 +67,7 @@ impl Faults {
             outage: rng.percent(40).then_some(outage),
             sweeps: rng.pick(&[0, 0, 1, 3]),
             slow_request: rng.pick(&[0, 20, 100]),
+            short_page: rng.pick(&[0, 0, 0, 100]),
             denied: rng.pick(&[0, 0, 10]),
             throttled: rng.pick(&[0, 0, 40]),
             failed_after_landing: rng.pick(&[0, 0, 50]),

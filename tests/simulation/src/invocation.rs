@@ -22,8 +22,8 @@ pub(crate) type Message = Vec<Trigger>;
 
 /// Delivers a message at `due`, and again after each visibility timeout until it is acknowledged.
 pub(crate) fn send(world: &Arc<World>, message: Message, due: Instant) {
-    let lease = world.weather.time_limit + WIND_DOWN + LEASE_MARGIN;
-    let visibility = match world.saboteur.habits().short_visibility {
+    let lease = world.faults.time_limit + WIND_DOWN + LEASE_MARGIN;
+    let visibility = match world.saboteur.delivery_faults().short_visibility {
         true => lease / 2,
         false => lease + Duration::from_secs(5),
     };
@@ -50,8 +50,8 @@ pub(crate) fn send(world: &Arc<World>, message: Message, due: Instant) {
 
 /// Runs one invocation. `None` leaves the message in the queue.
 pub(crate) async fn invoke(world: &Arc<World>, message: Message) -> Option<()> {
-    let weather = &world.weather;
-    let may_stall = weather.stall > 0 && world.coin();
+    let faults = &world.faults;
+    let may_stall = faults.stall > 0 && world.coin();
     let process = {
         let mut ledger = world.ledger();
         ledger.tally.invocations += 1;
@@ -63,12 +63,12 @@ pub(crate) async fn invoke(world: &Arc<World>, message: Message) -> Option<()> {
         }
     };
     let number = process.number;
-    let life = if world.strikes(weather.crash) {
+    let life = if world.strikes(faults.crash) {
         world.millis(1..=if world.coin() { 150 } else { 800 })
     } else if may_stall {
         Duration::from_secs(3600)
     } else {
-        weather.time_limit + WIND_DOWN
+        faults.time_limit + WIND_DOWN
     };
     let handled = timeout(life, Box::pin(handle(process, message))).await;
     if handled.is_err() {
@@ -79,13 +79,14 @@ pub(crate) async fn invoke(world: &Arc<World>, message: Message) -> Option<()> {
 
 async fn handle(process: Process, message: Message) -> Option<()> {
     let (world, number) = (process.world.clone(), process.number);
+    // The queue gives up on a message that fails with no fault in its way, and the ending shows
+    // whether that is justified.
+    let is_last_delivery = Instant::now() >= world.calm_from;
     let Err(problem) = run_jobs(process, message).await else {
         return Some(());
     };
     world.trace(format_args!("#{number} fails: {problem}"));
-    // In the end the queue gives up on a message, and the ending shows whether that is justified.
-    let is_dead = Instant::now() >= world.calm_from + Duration::from_secs(600);
-    is_dead.then(|| world.trace(format_args!("#{number} goes to the dead-letter queue")))
+    is_last_delivery.then(|| world.trace(format_args!("#{number} goes to the dead-letter queue")))
 }
 
 async fn run_jobs(process: Process, message: Message) -> Result<()> {
@@ -98,17 +99,17 @@ async fn run_jobs(process: Process, message: Message) -> Result<()> {
         world.clock.clone(),
         Formats::new(vec![saboteur.format(world.format.clone())]),
     )
-    .with_concurrency(world.weather.concurrency)
+    .with_concurrency(world.faults.concurrency)
     .with_scrubs(scrubs);
     let mut queues = Queues {
         live: live.clone(),
         backfill: live,
     };
-    if world.weather.shares {
+    if world.faults.shares {
         queues.backfill = Arc::new(process);
         engine = engine.with_queue(queues.backfill.clone());
     }
-    let stop_at = world.clock.now() + world.weather.time_limit;
+    let stop_at = world.clock.now() + world.faults.time_limit;
     let budget = Budget::until(format!("#{number}"), stop_at, stop_at + WIND_DOWN);
     let triggers: Vec<_> = message.into_iter().enumerate().collect();
     let cold = SubscriptionCache::default();
@@ -134,7 +135,7 @@ async fn run_jobs(process: Process, message: Message) -> Result<()> {
             }
             Task::Sweep(subscription, position) => {
                 let position = position.unwrap_or_else(|| Position::start(world.clock.now()));
-                let queue: &dyn Queue = match saboteur.habits().sweeps_without_message {
+                let queue: &dyn Queue = match saboteur.delivery_faults().sweeps_without_message {
                     true => &Inline(world.clone()),
                     false => queues.backfill.as_ref(),
                 };
@@ -156,7 +157,7 @@ impl Queue for Process {
             let (message, due) = (vec![Trigger::Work(work)], Instant::now() + delay);
             // Each repeat of a continuation starts a chain of its own, so those are kept rare.
             let is_share = matches!(message[0], Trigger::Work(Work::Share { .. }));
-            if world.strikes(world.weather.repeated_event * if is_share { 10 } else { 1 }) {
+            if world.strikes(world.faults.repeated_event * if is_share { 10 } else { 1 }) {
                 send(world, message.clone(), due + world.millis(0..=60_000));
             }
             send(world, message, due + world.millis(0..=2000));

@@ -5,6 +5,7 @@
 //! script on paused tokio, delivers its events through a model queue and breaks requests.
 
 mod delivery;
+mod ending;
 mod excuse;
 mod faults;
 mod hudi;

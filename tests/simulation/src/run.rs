@@ -2,20 +2,19 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lakemirror_engine::fleet::Trigger;
-use lakemirror_engine::{Clock, Depth, Scope, ScrubSchedule, StateStore, Work};
-use tokio::time::{Instant, sleep_until};
+use lakemirror_engine::Scope;
 
+use crate::ending::live;
 use crate::faults::Faults;
-use crate::model::{Ending, Model, Setup, Verdict};
+use crate::model::{Model, Setup};
 use crate::rng::Rng;
 use crate::saboteur::{DeliveryFaults, Saboteur};
 use crate::tally::Tally;
 use crate::world::World;
-use crate::{delivery, invocation};
 
 /// A broken promise, and how to see it again.
 #[derive(Clone, PartialEq, Eq)]
@@ -52,6 +51,7 @@ pub struct Run {
 /// A model, a scope and perhaps a saboteur.
 #[derive(Clone)]
 pub struct Simulation {
+    format: &'static str,
     scope: Scope,
     saboteur: Arc<dyn Saboteur>,
     adjustment: fn(&mut Faults),
@@ -66,6 +66,7 @@ impl Simulation {
     pub fn new<M: Model>(scope: Scope) -> Self {
         Self {
             scope,
+            format: M::format().name(),
             saboteur: Arc::new(DeliveryFaults::default()),
             adjustment: |_| {},
             stressed: &[],
@@ -101,6 +102,23 @@ impl Simulation {
     }
 
     pub fn run(&self, seed: u64, traced: bool) -> Run {
+        let run = catch_unwind(AssertUnwindSafe(|| self.play(seed, traced)));
+        run.unwrap_or_else(|_| Run {
+            result: Err(self.failure(seed, "the model panicked".to_owned())),
+            trace: Vec::new(),
+        })
+    }
+
+    fn failure(&self, seed: u64, violation: String) -> Failure {
+        Failure {
+            format: self.format,
+            scope: self.scope,
+            seed,
+            violation,
+        }
+    }
+
+    fn play(&self, seed: u64, traced: bool) -> Run {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
@@ -115,26 +133,21 @@ impl Simulation {
                 follows_recreated: rng.percent(50) || self.scope == Scope::Timeline,
             };
             let world = (self.build)(rng, setup, self.saboteur.clone(), self.adjustment, traced);
-            world.trace(format_args!("{setup:?} {:?}", world.weather));
+            world.trace(format_args!("{setup:?} {:?}", world.faults));
             let verdict = live(&world).await;
             let mut ledger = world.ledger();
+            let excuses = ledger
+                .model
+                .excuses()
+                .into_iter()
+                .chain(ledger.excuses.granted());
             let tally = Tally {
                 seeds: 1,
                 offline_writes: ledger.model.offline_writes(),
-                excused: ledger
-                    .model
-                    .excuses()
-                    .into_iter()
-                    .map(|it| (it, 1))
-                    .collect(),
+                excused: excuses.map(|it| (it, 1)).collect(),
                 ..ledger.tally.clone()
             };
-            let failure = |violation| Failure {
-                format: world.format.name(),
-                scope: self.scope,
-                seed,
-                violation,
-            };
+            let failure = |violation| self.failure(seed, violation);
             Run {
                 result: verdict.map(|()| tally).map_err(failure),
                 trace: std::mem::take(&mut ledger.trace),
@@ -161,7 +174,9 @@ impl Simulation {
         let results: Vec<Result<Tally, Failure>> = std::thread::scope(|threads| {
             let workers: Vec<_> = (0..cores).map(|_| threads.spawn(work)).collect();
             let results = workers.into_iter().map(|worker| worker.join());
-            results.map(|it| it.expect("the model panicked")).collect()
+            results
+                .map(|it| it.expect("a run catches panics"))
+                .collect()
         });
         let (mut total, mut failures) = (Tally::default(), Vec::new());
         for result in results {
@@ -173,45 +188,4 @@ impl Simulation {
         let lowest = failures.into_iter().min_by_key(|failure| failure.seed);
         lowest.map_or(Ok(total), Err)
     }
-}
-
-async fn live(world: &Arc<World>) -> Verdict {
-    world.spawn(delivery::play(world.clone()));
-    world.rest().await?;
-    if !world.ledger().lost_messages {
-        check_end(world, false).await?;
-    }
-    sleep_until(world.calm_from).await;
-    delivery::sweep(world).await;
-    world.rest().await?;
-    check_end(world, true).await?;
-
-    world.trace(format_args!(
-        "one more pass, with a scrub, must write nothing"
-    ));
-    let writes = world.ledger().tally.writes;
-    world.ledger().scrubs = ScrubSchedule::Once(world.clock.now());
-    let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
-    invocation::send(world, vec![Trigger::Work(full)], Instant::now());
-    world.rest().await?;
-    match world.ledger().tally.writes - writes {
-        0 => Ok(()),
-        more => Err(format!("a pass after the end made {more} writes")),
-    }
-}
-
-async fn check_end(world: &World, swept: bool) -> Verdict {
-    let record = world.state.table(&world.mirror).await;
-    let record = record.map_err(|problem| problem.to_string())?;
-    let checkpoint = record.map(|record| record.checkpoint).unwrap_or_default();
-    let ledger = world.ledger();
-    let ending = Ending {
-        source: &world.storage.contents(&world.source),
-        mirror: &ledger.mirror,
-        checkpoint: &checkpoint,
-        swept,
-    };
-    let when = if swept { "a sweep" } else { "the last event" };
-    let verdict = ledger.model.check_end(&ending);
-    verdict.map_err(|broken| format!("after {when}: {broken}"))
 }

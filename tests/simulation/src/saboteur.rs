@@ -24,7 +24,7 @@ pub trait Saboteur: Send + Sync {
         state
     }
 
-    fn habits(&self) -> DeliveryFaults {
+    fn delivery_faults(&self) -> DeliveryFaults {
         DeliveryFaults::default()
     }
 }
@@ -39,7 +39,7 @@ pub struct DeliveryFaults {
 }
 
 impl Saboteur for DeliveryFaults {
-    fn habits(&self) -> DeliveryFaults {
+    fn delivery_faults(&self) -> DeliveryFaults {
         *self
     }
 }

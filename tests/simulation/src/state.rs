@@ -12,7 +12,7 @@ impl Process {
     async fn ask<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         let world = &self.world;
         sleep(world.latency()).await;
-        if world.strikes(world.weather.state_error) {
+        if world.strikes(world.faults.state_error) {
             let landed = world.coin();
             if landed {
                 request.await?;
@@ -41,7 +41,7 @@ impl StateStore for Process {
         let mut acquired = self.ask(world.state.acquire(mirror, lease, now)).await?;
         if let Acquired::Taken(record) = &mut acquired {
             world.trace(format_args!("#{number} takes the lease"));
-            if world.strikes(world.weather.lost_checkpoint) {
+            if world.strikes(world.faults.lost_checkpoint) {
                 world.trace(format_args!("#{number} finds the checkpoint lost"));
                 record.checkpoint = Checkpoint::default();
             } else {

@@ -37,11 +37,11 @@ impl Process {
     /// Usually nothing; now and then, longer than the lease.
     pub fn stall(&self) -> Duration {
         let world = &self.world;
-        if !(self.may_stall && world.strikes(world.weather.stall)) {
+        if !(self.may_stall && world.strikes(world.faults.stall)) {
             return Duration::ZERO;
         }
         world.trace(format_args!("#{} stalls", self.number));
-        world.weather.time_limit + world.millis(40_000..=120_000)
+        world.faults.time_limit + world.millis(40_000..=120_000)
     }
 }
 
@@ -83,10 +83,10 @@ impl FaultyStore {
     /// A 403 or a 503, before the request takes effect.
     fn refusal(&self, action: &'static str, key: &str) -> StoreResult<()> {
         let world = &self.process.world;
-        if world.strikes(world.weather.denied) {
+        if world.strikes(world.faults.denied) {
             return Err(self.error(StoreErrorKind::Denied, action, key));
         }
-        if world.strikes(world.weather.throttled) {
+        if world.strikes(world.faults.throttled) {
             return Err(self.error(StoreErrorKind::Transient, action, key));
         }
         Ok(())
@@ -107,16 +107,17 @@ impl FaultyStore {
             sleep(flight).await;
             return Err(refused);
         }
-        let unanswered = world.strikes(world.weather.unanswered);
+        let unanswered = world.strikes(world.faults.unanswered);
         let mut stall = self.process.stall();
         if unanswered {
             flight += world.millis(0..=25_000);
         } else if world.subscription.scope == Scope::Timeline
-            && !world.weather.streams_copies
+            && !world.faults.streams_copies
             && world.coin()
         {
             // Scope `table` promises nothing about a write that lands after the lease. Only the
             // CLI streams copies, and its lease does not expire.
+            world.ledger().wrote_after_lease |= !stall.is_zero();
             flight += std::mem::take(&mut stall);
         }
         let (reply, answer) = oneshot::channel();
@@ -161,7 +162,7 @@ impl FaultyStore {
                 world.judge(Err(format!("the source was written at {key}")));
             }
             world.landed(&key, self.process.played_at_start);
-            if world.strikes(world.weather.failed_after_landing) {
+            if world.strikes(world.faults.failed_after_landing) {
                 let kind = match world.coin() {
                     true => StoreErrorKind::Transient,
                     false => StoreErrorKind::Other,
@@ -177,6 +178,20 @@ impl FaultyStore {
     }
 }
 
+/// S3 may return fewer keys than asked for, and none at all behind a run of delete markers. A token
+/// of the memory store is the last name that was listed.
+fn shorten(page: &mut Page, request: &ListRequest, kept: usize) {
+    let keys = page.objects.iter().map(|object| &object.key);
+    let mut names: Vec<&String> = keys.chain(&page.folders).collect();
+    names.sort_unstable();
+    let start = request.token.as_ref().or(request.start_after.as_ref());
+    let last = names[..kept].last().copied().or(start);
+    let last = last.cloned().unwrap_or_default();
+    page.objects.retain(|object| object.key <= last);
+    page.folders.retain(|folder| *folder <= last);
+    page.next = Some(last);
+}
+
 #[async_trait]
 impl ReadStore for FaultyStore {
     fn location(&self) -> &Location {
@@ -185,7 +200,17 @@ impl ReadStore for FaultyStore {
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
         self.before_read("list", &request.prefix).await?;
-        let page = self.inner.list(request).await?;
+        let mut page = self.inner.list(request).await?;
+        let world = &self.process.world;
+        if world.strikes(world.faults.short_page) {
+            let entries = page.objects.len() + page.folders.len();
+            let kept = if world.coin() {
+                0
+            } else {
+                world.ledger().rng.index(entries + 1)
+            };
+            shorten(&mut page, request, kept);
+        }
         let (prefix, count) = (&request.prefix, page.objects.len());
         let more = if page.next.is_some() { ", more" } else { "" };
         self.trace(format_args!("list {prefix}: {count}{more}"));
@@ -225,7 +250,7 @@ impl Store for FaultyStore {
     }
 
     fn copies_from(&self, origin: &Location) -> bool {
-        origin == self.location() || !self.process.world.weather.streams_copies
+        origin == self.location() || !self.process.world.faults.streams_copies
     }
 
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {

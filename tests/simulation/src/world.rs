@@ -11,6 +11,7 @@ use lakemirror_engine::{Clock, Format, Location, ScrubSchedule, Subscription, Ta
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::excuse::Excuses;
 use crate::faults::Faults;
 use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
 use crate::rng::Rng;
@@ -34,7 +35,7 @@ impl Clock for PausedClock {
 }
 
 pub(crate) struct World {
-    pub weather: Faults,
+    pub faults: Faults,
     pub subscription: Subscription,
     pub table: Table,
     pub format: Arc<dyn Format>,
@@ -59,6 +60,11 @@ pub(crate) struct Ledger {
     pub played: usize,
     pub tally: Tally,
     pub lost_messages: bool,
+    /// A write was under way for longer than its sender's lease.
+    pub wrote_after_lease: bool,
+    /// How many of the writes were no deletes.
+    pub additions: u64,
+    pub excuses: Excuses,
     /// What the next invocation is deployed with.
     pub scrubs: ScrubSchedule,
     /// Objects that scrubs wrote, in passes that lived to report it.
@@ -77,11 +83,11 @@ impl World {
         traced: bool,
     ) -> Arc<Self> {
         let model = M::generate(rng.fork(), setup);
-        let mut weather = Faults::draw(&mut rng.fork());
-        adjustment(&mut weather);
+        let mut faults = Faults::draw(&mut rng.fork());
+        adjustment(&mut faults);
         let subscription = Subscription {
             follow_recreated: setup.follows_recreated,
-            settings: weather.settings,
+            settings: faults.settings,
             ..Subscription::new(
                 Location::s3("source", ""),
                 Location::s3("mirror", ""),
@@ -91,7 +97,7 @@ impl World {
         let began = Instant::now();
         let clock = Arc::new(PausedClock(began));
         let length = model.script().last().map_or(Duration::ZERO, |last| last.at);
-        let (format, scrubs) = (M::format(), ScrubSchedule::every(weather.scrub_period));
+        let (format, scrubs) = (M::format(), ScrubSchedule::every(faults.scrub_period));
         Arc::new(Self {
             table: Table {
                 path: TABLE_FOLDER.trim_end_matches('/').to_owned(),
@@ -99,7 +105,7 @@ impl World {
             },
             format,
             saboteur,
-            storage: MemoryStorage::new(clock.clone()).with_page_size(weather.page_size),
+            storage: MemoryStorage::new(clock.clone()).with_page_size(faults.page_size),
             state: MemoryState::default(),
             source: subscription.source.join(TABLE_FOLDER),
             mirror: subscription.mirror.join(TABLE_FOLDER),
@@ -107,7 +113,7 @@ impl World {
             began,
             calm_from: began + length + Duration::from_secs(120),
             subscription,
-            weather,
+            faults,
             traced,
             ledger: Mutex::new(Ledger {
                 rng,
@@ -116,6 +122,9 @@ impl World {
                 played: 0,
                 tally: Tally::default(),
                 lost_messages: false,
+                wrote_after_lease: false,
+                additions: 0,
+                excuses: Excuses::default(),
                 scrubs,
                 mended: 0,
                 trace: Vec::new(),
@@ -151,7 +160,7 @@ impl World {
 
     /// Counts a request, and says how long it travels before it takes effect.
     pub fn latency(&self) -> Duration {
-        let slow = self.strikes(self.weather.slow_request);
+        let slow = self.strikes(self.faults.slow_request);
         let mut ledger = self.ledger();
         ledger.tally.requests += 1;
         let runaway = ledger.tally.requests > REQUEST_LIMIT;
@@ -200,6 +209,7 @@ impl World {
         let verdict = {
             let ledger = &mut *self.ledger();
             ledger.tally.writes += 1;
+            ledger.additions += u64::from(after.is_some());
             let before = match &after {
                 Some(bytes) => ledger.mirror.insert(key.to_owned(), bytes.clone()),
                 None => ledger.mirror.remove(key),

@@ -9,11 +9,17 @@ use crate::hudi::reading::Snapshot;
 use crate::hudi::record::{Life, NEVER};
 
 impl Judge {
-    /// The source began to lose objects before the replica had its last snapshot.
-    fn is_overtaken_by_damage(&self, played: usize) -> bool {
+    /// Notes whether the source began to lose objects before the replica had its last snapshot.
+    pub(super) fn note_damage(&mut self, played: usize) {
         let (record, generation) = (&self.record, self.generation());
         let shown = self.last_reading.map(|it| &record.readings[it].snapshot);
-        record.is_damaged(generation, played) && shown != record.last_snapshot(generation)
+        if record.is_damaged(generation, played) && shown != record.last_snapshot(generation) {
+            self.overtaken_generation = Some(generation);
+        }
+    }
+
+    fn is_overtaken_by_damage(&self) -> bool {
+        self.overtaken_generation == Some(self.generation())
     }
 
     /// `snapshot` is one that the source had, but for file groups that a loss bears on.
@@ -22,7 +28,7 @@ impl Judge {
         let read: BTreeSet<&u32> = snapshot.iter().collect();
         let readings = record.readings[self.last_reading.unwrap_or(0)..].iter();
         let mut readings = readings.filter(|it| it.generation == generation);
-        self.is_overtaken_by_damage(played)
+        self.is_overtaken_by_damage()
             && readings.any(|reading| {
                 let had: BTreeSet<&u32> = reading.snapshot.iter().collect();
                 let mut differing = had.symmetric_difference(&read);
@@ -32,7 +38,7 @@ impl Judge {
 
     /// The metadata table lost objects itself, or an instant that decides which of its logs count.
     pub(super) fn metadata_table_bears_a_loss(&self, played: usize) -> bool {
-        self.is_overtaken_by_damage(played)
+        self.is_overtaken_by_damage()
             && self.losses(played).any(|object| {
                 object.table_role == TableRole::Metadata
                     || matches!(object.meaning, Meaning::Instant(_))

@@ -57,6 +57,8 @@ pub struct Judge {
     switch: Option<Switch>,
     /// The mirror has retired this generation, which only looked re-created.
     mistaken_generation: Option<usize>,
+    /// The replica was behind when this generation was damaged.
+    overtaken_generation: Option<usize>,
     pub offline_writes: u64,
     pub excuses: Excuses,
 }
@@ -94,6 +96,7 @@ impl Judge {
             ever_read: BTreeSet::new(),
             switch: None,
             mistaken_generation: None,
+            overtaken_generation: None,
             offline_writes: 0,
             excuses: Excuses::default(),
         }

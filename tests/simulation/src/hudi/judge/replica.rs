@@ -9,6 +9,7 @@ use crate::model::Verdict;
 impl Judge {
     pub(super) fn check_replica(&mut self, change: &Change<'_>) -> Verdict {
         let played = change.played;
+        self.note_damage(played);
         if let (Some(deleted), None) = (change.before, change.after) {
             self.check_cause(deleted, played)?;
         }

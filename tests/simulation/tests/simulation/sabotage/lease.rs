@@ -92,29 +92,25 @@ impl StateStore for LaxState {
 }
 
 /// A late upload can do harm. A late copy fails once the source has dropped its object.
-fn deaf(weather: &mut Faults) {
-    (weather.unanswered, weather.streams_copies) = (60, true);
-    (weather.lost_event, weather.late_event, weather.outage) = (0, 0, None);
+fn deaf(faults: &mut Faults) {
+    (faults.unanswered, faults.streams_copies) = (60, true);
+    (faults.lost_event, faults.late_event, faults.outage) = (0, 0, None);
 }
 
 #[test]
 fn two_passes_at_once() {
-    let busy = timeline().adjust_faults(|weather| {
-        weather.batch_window = Duration::from_millis(100);
-        (weather.slow_request, weather.streams_copies) = (100, true);
+    let busy = timeline().adjust_faults(|faults| {
+        faults.batch_window = Duration::from_millis(100);
+        (faults.slow_request, faults.streams_copies) = (100, true);
     });
     assert_caught(busy, Lax::GrantsEveryLease, ANY_BAD_WRITE);
 }
 
 #[test]
 fn release_despite_the_dirty_flag() {
-    let eager = timeline().adjust_faults(|weather| {
-        (weather.batch_window, weather.outage) = (Duration::from_millis(20), None);
-        (
-            weather.lost_event,
-            weather.late_event,
-            weather.repeated_event,
-        ) = (0, 0, 0);
+    let eager = timeline().adjust_faults(|faults| {
+        (faults.batch_window, faults.outage) = (Duration::from_millis(20), None);
+        (faults.lost_event, faults.late_event, faults.repeated_event) = (0, 0, 0);
     });
     assert_caught(eager, Lax::IgnoresTheDirtyFlag, NOT_CAUGHT_UP);
 }
@@ -134,7 +130,7 @@ fn sweep_without_a_message_behind_it() {
         sweeps_without_message: true,
         ..DeliveryFaults::default()
     };
-    let sweeping = timeline().adjust_faults(|weather| (weather.sweeps, weather.crash) = (3, 300));
+    let sweeping = timeline().adjust_faults(|faults| (faults.sweeps, faults.crash) = (3, 300));
     assert_caught(sweeping, habits, NOT_CAUGHT_UP);
 }
 
@@ -160,6 +156,6 @@ fn release_after_an_unanswered_write() {
 fn unconditional_writes_of_a_stalled_pass() {
     let stalling = timeline()
         .stressing(&["version 9", "archival", "properties"])
-        .adjust_faults(|weather| weather.stall = 60);
+        .adjust_faults(|faults| faults.stall = 60);
     assert_caught(stalling, Careless::IgnoresConditions, &["moved backwards"]);
 }

@@ -31,9 +31,9 @@ async fn cached(reader: &Reader, key: &str) -> Result<Lie> {
 }
 
 /// The writer gets far between two requests of a pass.
-fn slow(weather: &mut Faults) {
-    (weather.slow_request, weather.outage) = (400, None);
-    weather.time_limit = Duration::from_secs(60);
+fn slow(faults: &mut Faults) {
+    (faults.slow_request, faults.outage) = (400, None);
+    faults.time_limit = Duration::from_secs(60);
 }
 
 #[test]
@@ -108,9 +108,9 @@ fn no_second_listing_after_a_change() {
     });
     let one_page = timeline()
         .stressing(&["re-creation"])
-        .adjust_faults(|weather| {
-            (weather.page_size, weather.outage) = (1000, None);
-            weather.time_limit = Duration::from_secs(60);
+        .adjust_faults(|faults| {
+            (faults.page_size, faults.outage) = (1000, None);
+            faults.time_limit = Duration::from_secs(60);
         });
     assert_caught(one_page, saboteur, &["after writing", "after deleting"]);
 }
@@ -121,9 +121,9 @@ fn pages_taken_for_a_snapshot() {
         Replanning(|honest, context| Box::pin(misreading_source(honest, context, Lie::Snapshots)));
     let tearing = timeline()
         .stressing(&["concurrency"])
-        .adjust_faults(|weather| {
-            slow(weather);
-            weather.page_size = 3;
+        .adjust_faults(|faults| {
+            slow(faults);
+            faults.page_size = 3;
         });
     assert_caught(tearing, saboteur, HOLE);
 }

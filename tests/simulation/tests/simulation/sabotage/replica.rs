@@ -172,7 +172,7 @@ fn switch_without_a_redo_plan() {
     let saboteur = Tampering(|plan| plan.stages.append(&mut plan.redo));
     let crashing = table()
         .stressing(&["restore", "removal"])
-        .adjust_faults(|weather| weather.unanswered = 15);
+        .adjust_faults(|faults| faults.unanswered = 15);
     assert_caught(crashing, saboteur, &["left as no table"]);
 }
 

@@ -1,0 +1,75 @@
+//! Plays a life to its end, and checks that the mirror has come to rest.
+
+use std::sync::Arc;
+
+use lakemirror_engine::fleet::Trigger;
+use lakemirror_engine::{Clock, Depth, ScrubSchedule, StateStore, Work};
+use tokio::time::{Instant, sleep_until};
+
+use crate::excuse::Excuse;
+use crate::model::{Ending, Verdict};
+use crate::world::World;
+use crate::{delivery, invocation};
+
+/// No store lets a writer take back a request, so a stalled one can bring an old history file.
+#[derive(Clone, Copy, Debug)]
+struct WriteAfterLease;
+
+impl Excuse for WriteAfterLease {
+    fn most_in_ten_thousand(self) -> u64 {
+        1
+    }
+}
+
+pub(crate) async fn live(world: &Arc<World>) -> Verdict {
+    world.spawn(delivery::play(world.clone()));
+    world.rest().await?;
+    if !world.ledger().lost_messages {
+        check_end(world, false).await?;
+    }
+    sleep_until(world.calm_from).await;
+    delivery::sweep(world).await;
+    world.rest().await?;
+    check_end(world, true).await?;
+    check_nothing_is_left(world).await
+}
+
+async fn check_end(world: &World, swept: bool) -> Verdict {
+    let record = world.state.table(&world.mirror).await;
+    let record = record.map_err(|problem| problem.to_string())?;
+    let checkpoint = record.map(|record| record.checkpoint).unwrap_or_default();
+    let ledger = world.ledger();
+    if ledger.mended > 0 {
+        return Err("a scrub mended what passes had left wrong".to_owned());
+    }
+    let ending = Ending {
+        source: &world.storage.contents(&world.source),
+        mirror: &ledger.mirror,
+        checkpoint: &checkpoint,
+        swept,
+    };
+    let when = if swept { "a sweep" } else { "the last event" };
+    let verdict = ledger.model.check_end(&ending);
+    verdict.map_err(|broken| format!("after {when}: {broken}"))
+}
+
+async fn check_nothing_is_left(world: &Arc<World>) -> Verdict {
+    world.trace(format_args!(
+        "one more pass, with a scrub, must write nothing"
+    ));
+    let (writes, additions) = {
+        let mut ledger = world.ledger();
+        ledger.scrubs = ScrubSchedule::Once(world.clock.now());
+        (ledger.tally.writes, ledger.additions)
+    };
+    let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
+    invocation::send(world, vec![Trigger::Work(full)], Instant::now());
+    world.rest().await?;
+    let ledger = world.ledger();
+    let only_prunes = ledger.wrote_after_lease && ledger.additions == additions;
+    match ledger.tally.writes - writes {
+        0 => Ok(()),
+        _ if ledger.excuses.grant(WriteAfterLease, only_prunes) => Ok(()),
+        more => Err(format!("a pass after the end made {more} writes")),
+    }
+}
