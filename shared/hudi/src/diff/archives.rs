@@ -51,7 +51,15 @@ impl Archives {
                 |instant: &Instant| observed.mirror.timeline().has_completed(&instant.id);
             let publishes = !observed.source.timeline().completed().all(is_shown);
             let appendable = probed.mirror_keys.first().filter(|_| publishes).cloned();
-            if !hints.iter().any(is_unknown)
+            // Hudi 0.x merges archives into one with a higher number, and deletes them. So only an
+            // archive that is still there shows where the sequence goes on.
+            let may_be_merged = publishes
+                && probed.source_keys.is_empty()
+                && !list_archives(&observed.source.reader, layout)
+                    .await?
+                    .is_empty();
+            if !may_be_merged
+                && !hints.iter().any(is_unknown)
                 && !probed
                     .overlooked(observed, &appendable.into_iter().collect())
                     .await?
@@ -89,8 +97,9 @@ impl Archives {
         })
     }
 
-    /// Whether a mirrored file among `read` has grown since, as on HDFS. A probe does not notice,
-    /// and what the file explains may leave the mirror only once its copy explains it too.
+    /// Whether a mirrored file among `read` has grown since, as on HDFS, or was merged away. A probe
+    /// does not notice, and what the file explains may leave the mirror only once its copy
+    /// explains it too.
     pub async fn overlooked(
         &self,
         observed: &Observation,
@@ -102,7 +111,11 @@ impl Archives {
                 observed.source.reader.head(key),
                 observed.mirror.reader.head(key)
             )?;
-            if original.is_some_and(|it| copy.is_none_or(|copy| it.may_differ_from(&copy))) {
+            let differs = match (original, copy) {
+                (Some(original), Some(copy)) => original.may_differ_from(&copy),
+                (original, copy) => original.is_some() || copy.is_some(),
+            };
+            if differs {
                 return Ok(true);
             }
         }

@@ -90,11 +90,14 @@ async fn has_completed(source: &TableState, time: &str) -> Result<bool> {
             || !archived_among(source, &[time].into()).await?.is_empty()))
 }
 
-/// Hudi rewrites the index definitions without an instant or a change of the properties.
-pub(crate) async fn index_definitions_differ(source: &TableState, mirror: &Reader) -> Result<bool> {
-    let Some(path) = auxiliary::index_definitions(source.properties()) else {
-        return Ok(false);
-    };
-    let (original, copy) = futures::try_join!(source.reader.head(path), mirror.head(path))?;
-    Ok(original.is_some_and(|original| copy.is_none_or(|copy| original.may_differ_from(&copy))))
+/// The file of `side` at the source's path for index definitions. Hudi rewrites it without an
+/// instant or a change of the properties.
+pub(crate) async fn index_definitions(
+    source: &TableState,
+    side: &Reader,
+) -> Result<Option<Object>> {
+    match auxiliary::index_definitions(source.properties()) {
+        Some(path) => side.head(path).await,
+        None => Ok(None),
+    }
 }

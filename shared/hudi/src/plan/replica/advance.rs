@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, VecDeque};
 
 use lakemirror_engine::{Context, Depth, Next, Plan, Reader, Result, Stage, Write};
 
-use super::cursor::{forget_metadata_table, idle, marked_indexes, set_marked_indexes};
+use super::cursor::{
+    forget_metadata_table, idle, marked_indexes, set_index_definitions, set_marked_indexes,
+};
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use super::{cleaning, indexes, instant_files, replaced};
-use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions_differ};
+use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::diff::lineage::needs_properties_first;
 use crate::plan::order;
 use crate::step::{Step, Steps, WITH_INFLIGHT_FILES};
@@ -92,9 +94,15 @@ impl<'a> Advance<'a> {
             self.refresh_indexes(metadata, is_thorough).await?;
         }
         let undoes_a_write = (data.diff.removals.undone.iter()).any(|it| it.name.action.is_write());
+        let source = data.source();
+        let (original, copy) = futures::try_join!(
+            index_definitions(source, &source.reader),
+            index_definitions(source, &observed.mirror.reader)
+        )?;
+        set_index_definitions(&mut self.plan.cursor, source, original.as_ref());
         let compares_auxiliary = is_thorough
             || undoes_a_write
-            || index_definitions_differ(data.source(), &observed.mirror.reader).await?;
+            || original.is_some_and(|it| copy.is_none_or(|copy| it.may_differ_from(&copy)));
         self.copy_auxiliary(compares_auxiliary).await?;
         if needs_properties_first(observed) && !self.unreached.is_empty() {
             let offered = metadata.map(|_| indexes::kept(data)).unwrap_or_default();

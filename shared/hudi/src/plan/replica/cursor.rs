@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Context, Cursor, Next, Plan, Reader, Result};
+use lakemirror_engine::{Context, Cursor, Next, Object, Plan, Reader, Result};
 
 use crate::diff::TimelineCursor;
+use crate::table::auxiliary;
 use crate::table::layout::METADATA_TABLE;
+use crate::table::state::TableState;
 
 /// The metadata table's own [`TimelineCursor`].
 const METADATA_TIMELINE: &str = "metadataTable";
 /// The offered indexes whose partition marker the replica is known to have.
 const MARKED_INDEXES: &str = "markedIndexes";
+/// The path of the source's index definitions, and the ETag that they had.
+const INDEX_DEFINITIONS: &str = "indexDefinitions";
 /// A commit's schema had a BLOB column.
 pub(super) const HAS_BLOBS: &str = "hasBlobs";
 
@@ -47,7 +51,25 @@ pub(super) fn set_marked_indexes(cursor: &mut Cursor, indexes: BTreeSet<String>)
     cursor.set(MARKED_INDEXES, Some(indexes).filter(|it| !it.is_empty()));
 }
 
-/// Whether the source's two timelines are still as the plan that left `cursor` saw them.
+pub(super) fn set_index_definitions(
+    cursor: &mut Cursor,
+    source: &TableState,
+    file: Option<&Object>,
+) {
+    let path = auxiliary::index_definitions(source.properties());
+    let etag = file.map(|file| &file.etag);
+    cursor.set(INDEX_DEFINITIONS, path.map(|path| (path, etag)));
+}
+
+async fn has_the_same_index_definitions(source: &Reader, cursor: &Cursor) -> Result<bool> {
+    match cursor.get::<(String, Option<String>)>(INDEX_DEFINITIONS) {
+        Some((path, etag)) => Ok(source.head(&path).await?.map(|it| it.etag) == etag),
+        None => Ok(true),
+    }
+}
+
+/// Whether the source's two timelines and its index definitions are still as the plan that left
+/// `cursor` saw them.
 pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<bool> {
     let (data, nested) = (TimelineCursor::load(cursor), source.at(METADATA_TABLE));
     let metadata = metadata_timeline(cursor);
@@ -57,6 +79,7 @@ pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<boo
             None => Ok(true),
         }
     };
-    let (data, metadata) = futures::try_join!(data.is_unchanged(source), metadata)?;
-    Ok(data && metadata)
+    let definitions = has_the_same_index_definitions(source, cursor);
+    let unchanged = futures::try_join!(data.is_unchanged(source), metadata, definitions)?;
+    Ok(unchanged == (true, true, true))
 }

@@ -47,6 +47,14 @@ pub(in crate::plan) async fn plan(
         }
         Observed::Settled(metadata) => metadata,
     };
+    let mut cursor = context.cursor.clone();
+    for table in [Some(&data), metadata.usable()].into_iter().flatten() {
+        Scan::forget_if_switched(&mut cursor, table);
+    }
+    let context = &Context {
+        cursor: &cursor,
+        ..*context
+    };
     let mut plan = decide(context, &data, &metadata).await?;
     if plan.next == Next::Done || !context.depth.is_resync() {
         plan.cursor.remove(RESYNC);

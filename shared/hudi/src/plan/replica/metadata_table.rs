@@ -140,6 +140,10 @@ pub(super) fn detach(context: &Context<'_>, data: &TableDiff) -> Result<Plan> {
     (plan.stages).add(Step::DetachMetadataTable, [Write::delete(properties)]);
     forget_metadata_table(&mut plan.cursor);
     Scan::forget(&mut plan.cursor, TableRole::Metadata);
+    // A later stage may delete the files that the checkpoint vouches for.
+    if let Some(stage) = plan.stages.last_mut() {
+        stage.cursor = Some(plan.cursor.clone());
+    }
     Ok(plan)
 }
 

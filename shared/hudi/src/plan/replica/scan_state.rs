@@ -19,6 +19,9 @@ const SCAN_VERSION: u32 = 1;
 pub(super) struct Scan {
     version: u32,
     pub baseline: Baseline,
+    /// Which properties the mirror had when it began. The first release did not record them.
+    #[serde(default)]
+    mirror: Option<String>,
     /// Where the last range ended.
     pub after: Option<String>,
     pub is_finished: bool,
@@ -95,6 +98,13 @@ fn properties_digest(data: &TableDiff, table: &TableDiff) -> String {
     short_digest(&(text(data) + &text(table)))
 }
 
+/// An ETag alone would not tell that the same bytes were put again.
+fn mirror_properties(table: &TableDiff) -> String {
+    let file = table.observed.mirror.file.as_ref();
+    let object = file.map(|file| &file.object);
+    object.map_or_else(String::new, |it| format!("{} {}", it.etag, it.modified))
+}
+
 fn field(role: TableRole) -> &'static str {
     match role {
         TableRole::Data => "scan",
@@ -126,6 +136,15 @@ impl Scan {
         self.baseline.properties == properties_digest(data, table)
     }
 
+    /// A switch ends by putting the properties, and its pass may die before it saves the checkpoint.
+    /// The scan that is left there would switch the replica once more.
+    pub fn forget_if_switched(cursor: &mut Cursor, table: &TableDiff) {
+        let began_with = Self::load(cursor, table.role()).and_then(|scan| scan.mirror);
+        if began_with.is_some_and(|it| it != mirror_properties(table)) {
+            Self::forget(cursor, table.role());
+        }
+    }
+
     pub fn forget(cursor: &mut Cursor, role: TableRole) {
         cursor.remove(field(role));
     }
@@ -139,6 +158,7 @@ impl Scan {
         Self {
             version: SCAN_VERSION,
             baseline: Baseline::of(data, table),
+            mirror: Some(mirror_properties(table)),
             after: None,
             is_finished: false,
             files: 0,

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use lakemirror_engine::{Condition, Context, Intent, Next, Plan, Result, Stage, Transfer, Write};
 
 use super::catch_up::CatchUp;
-use super::cursor::{forget_metadata_table, idle, set_marked_indexes};
+use super::cursor::{forget_metadata_table, idle, set_index_definitions, set_marked_indexes};
 use super::indexes;
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
-use crate::diff::auxiliary::AuxiliaryDiff;
+use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::plan::order::{self, Bring};
 use crate::step::{Step, Steps};
 use crate::table::layout::PROPERTIES;
@@ -30,6 +30,10 @@ pub(super) async fn plan(
     let mut switch = Vec::new();
     for catch_up in scanned {
         let table = catch_up.table;
+        if !table.is_metadata_table() {
+            let original = index_definitions(table.source(), context.source).await?;
+            set_index_definitions(&mut plan.cursor, table.source(), original.as_ref());
+        }
         let auxiliary = auxiliary_diff(context, table).await?;
         plan.stages.extend(prepare(catch_up, &auxiliary));
         switch.extend(replace_timeline(catch_up, &auxiliary, withdraws));

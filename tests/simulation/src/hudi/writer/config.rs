@@ -43,8 +43,8 @@ impl Config {
         let metadata_table = wants_metadata_table || is("index") || is("listing table");
         Self {
             merge_on_read,
-            log_only_groups: merge_on_read && (rng.percent(0) || is("log-only groups")),
-            removes_folders: !metadata_table && (rng.percent(0) || is("removed folders")),
+            log_only_groups: merge_on_read && (rng.percent(25) || is("log-only groups")),
+            removes_folders: !metadata_table && (rng.percent(40) || is("removed folders")),
             metadata_table,
             change_data: rng.percent(10),
             active_commits: match rng.pick(&[1, 2, 2, 3]) {
