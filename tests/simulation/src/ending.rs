@@ -39,7 +39,7 @@ async fn check_end(world: &World, swept: bool) -> Verdict {
     let record = record.map_err(|problem| problem.to_string())?;
     let checkpoint = record.map(|record| record.checkpoint).unwrap_or_default();
     let ledger = world.ledger();
-    if ledger.mended > 0 {
+    if ledger.mended > 0 && !ledger.model.excuses_mending() {
         return Err("a scrub mended what passes had left wrong".to_owned());
     }
     let ending = Ending {
@@ -70,6 +70,7 @@ async fn check_nothing_is_left(world: &Arc<World>) -> Verdict {
     match ledger.tally.writes - writes {
         0 => Ok(()),
         _ if ledger.excuses.grant(WriteAfterLease, only_prunes) => Ok(()),
+        _ if ledger.mended > 0 && ledger.model.excuses_mending() => Ok(()),
         more => Err(format!("a pass after the end made {more} writes")),
     }
 }

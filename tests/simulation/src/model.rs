@@ -83,6 +83,11 @@ pub trait Model: Send + 'static {
     /// The mirror must have converged, or be held for a good reason.
     fn check_end(&self, ending: &Ending<'_>) -> Verdict;
 
+    /// Whether the source lost something that passes go by, so that only a scrub could find the rest.
+    fn excuses_mending(&self) -> bool {
+        false
+    }
+
     /// What the judge has had to excuse in this run.
     fn excuses(&self) -> BTreeSet<Granted> {
         BTreeSet::new()

@@ -21,23 +21,17 @@ pub struct CorpusTable {
     pub files: BTreeMap<String, Bytes>,
 }
 
-/// The corpus folder. Where there is none, says that the caller skips it.
+/// The corpus folder. A test that needs it is ignored, and has `corpus` in its name.
 pub fn folder() -> Option<PathBuf> {
-    let folder = std::env::var_os("LAKEMIRROR_CORPUS").map(PathBuf::from);
-    if folder.is_none() {
-        eprintln!("skipped: LAKEMIRROR_CORPUS is not set");
-    }
-    folder
+    std::env::var_os("LAKEMIRROR_CORPUS").map(PathBuf::from)
 }
 
 impl CorpusTable {
-    /// Every table, or none without a corpus.
+    /// Panics without a corpus, so that no test passes by looping over nothing.
     pub fn all() -> impl Iterator<Item = Self> {
-        let names = folder().map(|corpus| names_in(&corpus.join("tables"), ".zip"));
-        names
-            .into_iter()
-            .flatten()
-            .filter_map(|name| Self::load(&name))
+        let corpus = folder().expect("LAKEMIRROR_CORPUS must name the corpus");
+        let names = names_in(&corpus.join("tables"), ".zip");
+        names.into_iter().filter_map(|name| Self::load(&name))
     }
 
     /// `None` without a corpus.
@@ -88,6 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs LAKEMIRROR_CORPUS"]
     fn keys_are_relative_to_the_table() {
         for table in CorpusTable::all() {
             assert!(table.files.contains_key(PROPERTIES), "{}", table.name);

@@ -46,6 +46,10 @@ impl Model for HudiModel {
         self.0.check_end(ending)
     }
 
+    fn excuses_mending(&self) -> bool {
+        self.0.excuses_mending()
+    }
+
     fn excuses(&self) -> BTreeSet<Granted> {
         self.0.excuses.granted()
     }

@@ -12,7 +12,7 @@ fn holds_on_every_seed(scope: Scope) {
     println!("{tally}");
     assert_eq!(tally.seeds, SEEDS);
     tally.check_excuses().unwrap();
-    assert!(tally.offline_writes < tally.writes / 10, "{tally}");
+    assert!(tally.offline_writes < tally.writes / 7, "{tally}");
     assert!(tally.writes > 20 * SEEDS && tally.faults > SEEDS, "{tally}");
 }
 

@@ -110,6 +110,15 @@ stories! {
     an_index_gets_a_marker_that_was_made_during_a_scan: Table, slow,
         ["index"],
         "hurry, create, index, pause, commit, wait, index";
+    a_switch_that_no_checkpoint_recorded_is_not_made_again: Table, crashing,
+        ["plain listing"],
+        "create, savepoint, commit, wait, restore, wait, commit";
+    a_sweep_notices_rewritten_index_definitions: Table, lossy,
+        ["index"],
+        "create, index, index, wait, redefine indexes";
+    a_compaction_that_is_rolled_back_was_not_unscheduled: Table, calm,
+        ["version 6", "merge-on-read", "plain listing"],
+        "create, commit, compact, wait, roll back";
     a_partition_that_begins_with_a_log_gets_its_marker: Table, calm,
         ["log-only groups"],
         "create, wait, commit, wait, commit, compact";

@@ -1,3 +1,4 @@
+mod excuses;
 mod hudi;
 mod hudi_stories;
 mod paimon;

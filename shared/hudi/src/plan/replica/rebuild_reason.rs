@@ -94,7 +94,13 @@ fn may_have_renamed_logs(table: &TableDiff) -> bool {
         let mut later = timeline
             .iter()
             .filter(|it| it.id.time > plan.name.requested);
-        later.any(|it| matches!(it.id.action, Action::DeltaCommit | Action::Rollback))
+        // A rollback of the compaction itself deletes the plan too, and writes no log.
+        let is_rolled_back = diff.took_back(&plan.name.requested);
+        later.any(|it| match it.id.action {
+            Action::DeltaCommit => true,
+            Action::Rollback => !is_rolled_back,
+            _ => false,
+        })
     };
     table.source().properties().version < 8
         && withdrawn.any(|file| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Judge;
+use super::{Excuse, Judge};
 use crate::hudi::image::{DataFile, Group, Meaning, Object};
 use crate::hudi::names::{Stamp, TableRole};
 use crate::hudi::reading::Snapshot;
@@ -20,6 +20,14 @@ impl Judge {
 
     fn is_overtaken_by_damage(&self) -> bool {
         self.overtaken_generation == Some(self.generation())
+    }
+
+    /// A lost commit may have been the one that named a new partition or a file.
+    pub fn excuses_mending(&self) -> bool {
+        let mut losses = self.losses(NEVER);
+        let lost_an_instant = losses.any(|it| matches!(it.meaning, Meaning::Instant(_)));
+        let applies = self.is_overtaken_by_damage() && lost_an_instant;
+        self.excuses.grant(Excuse::DataLostUnseen, applies)
     }
 
     /// `snapshot` is one that the source had, but for file groups that a loss bears on.

@@ -37,21 +37,19 @@ pub enum Excuse {
 impl crate::Excuse for Excuse {
     fn most_in_ten_thousand(self) -> u64 {
         match self {
-            Self::ArchiveNotYetClosed => 10_000,
-            Self::ReorderedByDowngrade => 10_000,
-            Self::LookedRecreated => 10_000,
-            Self::LostSavepoint => 10_000,
-            Self::RollbackWithinRestore => 10_000,
-            Self::HistoryLostUnseen => 10_000,
-            Self::DataLostUnseen => 10_000,
-            Self::LostFileUnread => 10_000,
-            Self::OfflineForRestore => 10_000,
-            Self::OfflineForTableVersion => 10_000,
-            Self::OfflineForGap => 10_000,
-            Self::OfflineForPossibleGap => 10_000,
-            Self::OfflineForRemovedFile => 10_000,
-            Self::OfflineWhileEmpty => 10_000,
-            Self::OfflineForRepeatedSwitch => 10_000,
+            Self::RollbackWithinRestore => 5,
+            Self::LookedRecreated | Self::LostSavepoint => 10,
+            Self::HistoryLostUnseen | Self::LostFileUnread => 10,
+            Self::ReorderedByDowngrade => 20,
+            Self::OfflineForRepeatedSwitch => 80,
+            Self::OfflineForPossibleGap => 120,
+            Self::ArchiveNotYetClosed => 150,
+            Self::DataLostUnseen => 250,
+            Self::OfflineForRestore => 300,
+            Self::OfflineForRemovedFile => 400,
+            Self::OfflineForTableVersion => 450,
+            Self::OfflineWhileEmpty => 650,
+            Self::OfflineForGap => 1000,
         }
     }
 }

@@ -308,7 +308,7 @@ impl Writer {
         Some(())
     }
 
-    fn put_index_definitions(&mut self) {
+    pub(super) fn put_index_definitions(&mut self) {
         let key = ".hoodie/.index_defs/index.json".to_owned();
         let bytes = format!(r#"{{"indexDefinitions":{{}},"n":{}}}"#, self.next_serial());
         self.put(

@@ -44,6 +44,7 @@ impl Writer {
             "upgrade" => self.change_version_to(9),
             "downgrade" => self.change_version_to(6),
             "index" => self.add_or_drop_index()?,
+            "redefine indexes" => self.put_index_definitions(),
             _ => panic!("a Hudi story has no word `{word}`"),
         }
         Some(())

@@ -237,3 +237,23 @@ fn a_loss_in_the_source_excusing_a_missing_file_elsewhere() {
     let calm = table().adjust_faults(|it| it.batch_window = Duration::from_secs(1));
     assert_caught(calm.telling(story), saboteur, WRONG_SNAPSHOT);
 }
+
+#[test]
+fn scan_trusted_after_its_switch() {
+    let saboteur = Tampering(|plan| {
+        let mut scan: Option<serde_json::Value> = plan.cursor.get("scan");
+        scan.iter_mut().for_each(|it| drop(it["mirror"].take()));
+        plan.cursor.set("scan", scan);
+    });
+    let crashing = table().adjust_faults(|it| it.crash = 300);
+    assert_caught(crashing, saboteur, &["could have advanced"]);
+}
+
+#[test]
+fn sweep_blind_to_index_definitions() {
+    let saboteur = Tampering(|plan| plan.cursor.remove("indexDefinitions"));
+    let story = table()
+        .stressing(&["index"])
+        .telling("create, index, index, wait, redefine indexes");
+    assert_caught(story, saboteur, &["index.json is missing or differs"]);
+}
