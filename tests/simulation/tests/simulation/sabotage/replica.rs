@@ -169,11 +169,9 @@ fn rebuild_ignoring_commits_during_its_scan() {
 
 #[test]
 fn switch_without_a_redo_plan() {
-    let saboteur = Tampering(|plan| plan.stages.append(&mut plan.redo));
-    let crashing = table()
-        .stressing(&["restore", "removal"])
-        .adjust_faults(|faults| faults.unanswered = 15);
-    assert_caught(crashing, saboteur, &["left as no table"]);
+    assert_edit_caught(&["restore"], &["no longer a table"], |plan| {
+        plan.stages.append(&mut plan.redo)
+    });
 }
 
 #[test]
