@@ -24,4 +24,4 @@ pub(crate) use cursor::TimelineCursor;
 pub(crate) use history::HistoryDiff;
 pub(crate) use observation::{MirrorState, Observation};
 pub(crate) use timeline::TimelineDiff;
-pub(crate) use undoing::Progress;
+pub(crate) use undoing::{Progress, Undoing};

@@ -55,7 +55,7 @@ impl Undoing {
         read_all(reads).await
     }
 
-    async fn read(source: &TableState, instant: &Instant) -> Result<Self> {
+    pub async fn read(source: &TableState, instant: &Instant) -> Result<Self> {
         let mut undo = Undo::default();
         for file in instant.plan().into_iter().chain(instant.completed()) {
             // A damaged file explains nothing; the other one may.

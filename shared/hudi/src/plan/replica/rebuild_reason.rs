@@ -4,10 +4,11 @@ use lakemirror_engine::{Problem, Result};
 use serde::{Deserialize, Serialize};
 
 use super::table_diff::TableDiff;
+use crate::diff::Undoing;
 use crate::diff::continuity::Continuity;
 use crate::diff::lineage::may_be_another_empty_table;
-use crate::table::state::TableRole;
-use crate::table::timeline::{Action, InstantFile};
+use crate::table::state::{TableRole, TableState};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// `status` shows its text while the rebuild runs, and the checkpoint keeps the last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -72,7 +73,7 @@ impl RebuildReason {
                 Self::CommitRemoved
             } else if diff.overwritten.iter().any(InstantFile::is_completed) {
                 Self::CommitRewritten
-            } else if may_have_renamed_logs(table) {
+            } else if may_have_renamed_logs(table).await? {
                 Self::CompactionUnscheduled
             } else if !removals.presumed.is_empty() {
                 Self::Unreadable
@@ -87,27 +88,39 @@ impl RebuildReason {
 
 /// Below version 8, `CompactionAdminClient` renames the logs that were written since a plan back
 /// to the earlier base file, and deletes or rewrites the plan. No instant records that.
-fn may_have_renamed_logs(table: &TableDiff) -> bool {
-    let (diff, timeline) = (&table.diff, table.source_timeline());
-    let mut withdrawn = diff.removals.undone.iter().chain(&diff.overwritten);
-    let was_written_since = |plan: &InstantFile| {
-        let mut later = timeline
-            .iter()
-            .filter(|it| it.id.time > plan.name.requested);
-        // A rollback of the compaction itself deletes the plan too, and writes no log.
-        let is_rolled_back = diff.took_back(&plan.name.requested);
-        later.any(|it| match it.id.action {
-            Action::DeltaCommit => true,
-            Action::Rollback => !is_rolled_back,
-            _ => false,
-        })
-    };
-    table.source().properties().version < 8
-        && withdrawn.any(|file| {
-            file.name.action == Action::Compaction
-                && file.needs_content()
-                && was_written_since(file)
-        })
+async fn may_have_renamed_logs(table: &TableDiff) -> Result<bool> {
+    if table.source().properties().version >= 8 {
+        return Ok(false);
+    }
+    let withdrawn = (table.diff.removals.undone.iter()).chain(&table.diff.overwritten);
+    let plans: Vec<&InstantFile> = withdrawn
+        .filter(|file| file.name.action == Action::Compaction && file.needs_content())
+        .collect();
+    for plan in plans {
+        if was_written_since(table.source(), &plan.name.requested).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A rollback of the compaction itself deletes its plan too, and follows those of later writes.
+async fn was_written_since(source: &TableState, plan: &str) -> Result<bool> {
+    let later = source.timeline().iter();
+    let later: Vec<&Instant> = later.filter(|it| it.id.time.as_str() > plan).collect();
+    if later.iter().any(|it| it.id.action == Action::DeltaCommit) {
+        return Ok(true);
+    }
+    let mut has_rollback_logs = false;
+    for instant in later {
+        if instant.id.action == Action::Rollback {
+            if Undoing::read(source, instant).await?.takes_back(plan) {
+                return Ok(false);
+            }
+            has_rollback_logs = true;
+        }
+    }
+    Ok(has_rollback_logs)
 }
 
 /// Why an advance ends before its observation does.

@@ -17,13 +17,15 @@ impl Judge {
             return Ok(());
         };
         let generation = deleted.generation;
+        let switch = self.switch.as_mut();
+        let is_repeated = switch.map(|it| std::mem::replace(&mut it.has_withdrawn, true));
         if self.record.is_succeeded(generation, played) {
             return Ok(());
         }
         if self.setup.scope == Scope::Table
-            && let Some(switch) = &mut self.switch
+            && let Some(is_repeated) = is_repeated
         {
-            let reason = match std::mem::replace(&mut switch.has_withdrawn, true) {
+            let reason = match is_repeated {
                 true => Some(Excuse::OfflineForRepeatedSwitch),
                 false => self.reason_to_switch(properties, generation, played),
             };
