@@ -3,6 +3,7 @@
 mod avro;
 mod excuses;
 mod keys;
+mod story;
 mod table;
 mod upkeep;
 mod wipe;
@@ -254,13 +255,22 @@ impl Model for PaimonModel {
             writer.add_schema(MAIN);
             (0..writer.rng.within(1..=most)).for_each(|_| writer.act());
         };
-        live(&mut writer, 22);
-        let wipe = writer.rng.percent(20).then(|| Wipe {
+        match setup.story {
+            Some(story) => {
+                writer.add_schema(MAIN);
+                let words = story.split_whitespace().filter(|word| *word != "wipe");
+                words.for_each(|word| writer.tell(word));
+            }
+            None => live(&mut writer, 22),
+        }
+        // A story may end with `rm -r` in key order.
+        let is_wiped = (setup.story).map_or(writer.rng.percent(20), |it| it.ends_with("wipe"));
+        let wipe = is_wiped.then(|| Wipe {
             began: writer.script.len(),
             source: writer.source.clone(),
         });
         if wipe.is_some() {
-            let in_any_order = writer.rng.percent(50);
+            let in_any_order = writer.rng.percent(50) && setup.story.is_none();
             writer.pause();
             writer.delete_all(MAIN, in_any_order);
             writer.lines.clear();

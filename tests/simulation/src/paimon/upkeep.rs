@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::table::{Commit, Line};
 use super::writer::{MAIN, Writer};
 
-const BRANCH: &str = "branch/branch-b/";
+pub const BRANCH: &str = "branch/branch-b/";
 
 impl Writer {
     pub fn act(&mut self) {
@@ -34,8 +34,14 @@ impl Writer {
     }
 
     fn expire(&mut self) {
+        let retained = self.line(MAIN).retained().len();
+        let count = self.rng.index(retained);
+        self.expire_oldest(count);
+    }
+
+    pub fn expire_oldest(&mut self, count: usize) {
         let retained = self.line(MAIN).retained();
-        let (expired, staying) = retained.split_at(self.rng.index(retained.len()));
+        let (expired, staying) = retained.split_at(count);
         let keeps_changelogs = self.retains_changelogs;
         let main = self.line(MAIN);
         let reached = main.reached();
@@ -72,7 +78,7 @@ impl Writer {
     }
 
     /// Makes or replaces one of two tags.
-    fn tag(&mut self) {
+    pub fn tag(&mut self) {
         let retained = self.line(MAIN).retained();
         let (name, commit) = (self.rng.pick(&["a", "b"]), self.rng.pick(&retained));
         self.put_tag(MAIN, name, &commit);
@@ -164,14 +170,16 @@ impl Writer {
             0..=2 if is_whole => self.commit(BRANCH),
             3 if is_whole => self.add_schema(BRANCH),
             4 if is_whole && self.descends_from_main(&branch) => self.fast_forward(&branch),
-            _ => {
-                self.lines.remove(BRANCH);
-                self.delete_all(BRANCH, true);
-            }
+            _ => self.drop_branch(),
         }
     }
 
-    fn create_branch(&mut self) {
+    pub fn drop_branch(&mut self) {
+        self.lines.remove(BRANCH);
+        self.delete_all(BRANCH, true);
+    }
+
+    pub fn create_branch(&mut self) {
         let main = self.line(MAIN).clone();
         let Some((name, commit)) = main.tags.first_key_value() else {
             return self.tag();

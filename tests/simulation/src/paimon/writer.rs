@@ -13,6 +13,16 @@ use crate::{Files, Rng, SourceRequest};
 
 pub const MAIN: &str = "";
 
+#[derive(Clone, Copy)]
+pub enum Change {
+    Append,
+    /// Replaces some of the oldest files.
+    Compact,
+    Overwrite,
+    /// Deletes a file from one level, and adds it to the next.
+    Upgrade,
+}
+
 pub struct Writer {
     pub rng: Rng,
     pub script: Vec<SourceRequest>,
@@ -26,7 +36,7 @@ pub struct Writer {
     pub makes_changelogs: bool,
     pub retains_changelogs: bool,
     /// Its data files have the same names in every partition, as after a migration from Hive.
-    repeats_names: bool,
+    pub repeats_names: bool,
     files_by_partition: [u64; 2],
     now: Duration,
     names: u64,
@@ -53,6 +63,11 @@ impl Writer {
     pub fn pause(&mut self) {
         let longest = self.rng.pick(&[20, 500, 6000]);
         self.now += self.rng.millis(0..=longest);
+    }
+
+    /// Long enough for an undisturbed mirror to see each operation alone.
+    pub fn rest(&mut self) {
+        self.now += Duration::from_secs(5);
     }
 
     fn request(&mut self, key: String, bytes: Option<Bytes>) {
@@ -145,18 +160,18 @@ impl Writer {
         self.store("manifest/manifest-list", Some(avro::list(manifests.iter())))
     }
 
-    /// An append, a compaction or an upgrade, which deletes and adds one path.
-    fn change(&mut self, live: &[DataFile]) -> Vec<Entry> {
+    fn entries(&mut self, change: Change, live: &[DataFile]) -> Vec<Entry> {
         let entry = |added, file| Entry { added, file };
-        let (replaced, added) = match (self.rng.within(0..=5), live.first()) {
-            (0, Some(file)) => (
+        let (replaced, added) = match (change, live.first()) {
+            (Change::Upgrade, Some(file)) => (
                 1,
                 DataFile {
                     level: file.level + 1,
                     ..file.clone()
                 },
             ),
-            (1 | 2, Some(_)) => (1 + self.rng.index(live.len()), self.data_file("data")),
+            (Change::Overwrite, _) => (live.len(), self.data_file("data")),
+            (Change::Compact, Some(_)) => (1 + self.rng.index(live.len()), self.data_file("data")),
             _ => (0, self.data_file("data")),
         };
         let removed = live[..replaced]
@@ -166,8 +181,17 @@ impl Writer {
     }
 
     pub fn commit(&mut self, folder: &str) {
+        let change = match self.rng.within(0..=5) {
+            0 => Change::Upgrade,
+            1 | 2 => Change::Compact,
+            _ => Change::Append,
+        };
+        self.commit_change(folder, change);
+    }
+
+    pub fn commit_change(&mut self, folder: &str, change: Change) {
         let parent = self.line(folder).newest().unwrap_or_default();
-        let entries = self.change(&parent.live);
+        let entries = self.entries(change, &parent.live);
         let (added, removed): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.added);
         let mut live = parent.live[removed.len()..].to_vec();
         live.extend(added.iter().map(|entry| entry.file.clone()));

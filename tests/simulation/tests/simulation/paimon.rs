@@ -1,6 +1,6 @@
 //! The Paimon planner against its model writer, and proof that the model's checks can fail.
 
-use lakemirror_engine::{Plan, Scope};
+use lakemirror_engine::{Plan, Scope, Write};
 use lakemirror_simulation::{PaimonModel, Simulation, Tampering};
 
 const SEEDS: u64 = 150;
@@ -21,6 +21,55 @@ fn scope_timeline_keeps_its_promises() {
 #[test]
 fn scope_table_keeps_its_promises() {
     keeps_its_promises(Scope::Table);
+}
+
+const WIPED_BRANCH: &str = "append tag branch append-to-branch wipe";
+
+fn tell(story: &'static str) {
+    let simulation = Simulation::new::<PaimonModel>(Scope::Table).telling(story);
+    simulation.run_all(0..10).unwrap();
+}
+
+#[test]
+fn a_file_goes_with_the_changelog_that_added_it_once_the_source_has_deleted_it() {
+    tell("long-changelogs append append append overwrite expire expire expire");
+}
+
+#[test]
+fn files_of_one_name_arrive_in_each_partition() {
+    tell("hive-names append tag append tag append tag append tag");
+}
+
+#[test]
+fn a_dropped_branch_leaves_no_file_over() {
+    tell("append tag branch append-to-branch append-to-branch drop-branch");
+}
+
+fn forget_to_keep_data(plan: &mut Plan) {
+    let is_kept_data =
+        |write: &Write| matches!(write, Write::SetAside(it) if it.key.starts_with("p="));
+    let all = plan.stages.clone();
+    plan.stages
+        .iter_mut()
+        .for_each(|stage| stage.writes.retain(|it| !is_kept_data(it)));
+    // A plan that only sets aside would be made again for ever.
+    if plan.is_empty() {
+        plan.stages = all;
+    }
+}
+
+#[test]
+fn a_recursive_delete_destroys_no_data_of_a_branch() {
+    tell(WIPED_BRANCH);
+    let simulation = Simulation::new::<PaimonModel>(Scope::Table).telling(WIPED_BRANCH);
+    let failure = simulation
+        .sabotaged(Tampering(forget_to_keep_data))
+        .run_all(0..SEEDS)
+        .unwrap_err();
+    assert!(
+        failure.violation.contains("the only copy of data"),
+        "{failure:?}"
+    );
 }
 
 #[test]

@@ -1,0 +1,23 @@
+//! A table's life from words, for cases that must not depend on what a seed picks.
+
+use super::upkeep::BRANCH;
+use super::writer::{Change, MAIN, Writer};
+
+impl Writer {
+    /// Runs one word of a story. The seed still picks timings, names and the mirror's faults.
+    pub fn tell(&mut self, word: &str) {
+        self.rest();
+        match word {
+            "long-changelogs" => (self.retains_changelogs, self.makes_changelogs) = (true, false),
+            "hive-names" => self.repeats_names = true,
+            "append" => self.commit_change(MAIN, Change::Append),
+            "overwrite" => self.commit_change(MAIN, Change::Overwrite),
+            "expire" => self.expire_oldest(1),
+            "tag" => self.tag(),
+            "branch" => self.create_branch(),
+            "append-to-branch" => self.commit_change(BRANCH, Change::Append),
+            "drop-branch" => self.drop_branch(),
+            other => panic!("no story has the word {other}"),
+        }
+    }
+}
