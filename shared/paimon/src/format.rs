@@ -6,7 +6,7 @@ use lakemirror_engine::store::{ListRequest, Page};
 use lakemirror_engine::verification::{Check, LeftBehind};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
-use crate::names::{Branch, Item, MANIFESTS, Name, split_branch};
+use crate::names::{BRANCHES, Branch, Item, MANIFESTS, Name, split_branch};
 use crate::records::Records;
 use crate::step::Step;
 
@@ -38,10 +38,18 @@ impl Format for Paimon {
         if may_have("schema/") && has_record(folder, "schema/schema-").await? {
             return Ok(true);
         }
-        // A table that has lost its schemas must be reported, not passed over.
-        Ok(may_have("snapshot/")
-            && may_have(MANIFESTS)
-            && has_record(folder, "snapshot/snapshot-").await?)
+        // A table that has lost its schemas must be reported, not passed over. In the middle of a
+        // fast-forward it has only its branches, which must not be taken for tables.
+        let others = [
+            ("snapshot/", "snapshot/snapshot-"),
+            (BRANCHES, "branch/branch-"),
+        ];
+        for (name, prefix) in others {
+            if may_have(MANIFESTS) && may_have(name) && has_record(folder, prefix).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn plan(&self, context: Context<'_>) -> Result<Plan> {
@@ -106,7 +114,7 @@ impl Format for Paimon {
 
 /// Whether any record's key starts with `prefix`. Pages are read only until one shows it.
 async fn has_record(folder: &Reader, prefix: &str) -> Result<bool> {
-    let mut request = ListRequest::delimited(prefix);
+    let mut request = ListRequest::recursive(prefix);
     loop {
         let page = folder.page(&request).await?;
         let is_found = page.objects.iter().any(|it| Name::parse(&it.key).is_some());

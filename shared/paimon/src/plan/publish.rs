@@ -219,7 +219,8 @@ impl Publisher<'_> {
         }
     }
 
-    /// A streaming reader's position, unless it is already past what the mirror has.
+    /// A streaming reader's position, unless it is past what the mirror has because of a commit
+    /// that is yet to come. `RollbackHelper` leaves positions past the source's own snapshots.
     fn follow_consumers(&mut self, branch: &Branch, newest: Option<u64>) {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -229,12 +230,18 @@ impl Publisher<'_> {
         let Self { source, mirror, .. } = *self;
         let is_consumer =
             |name: &&Name| name.branch == *branch && matches!(name.item, Item::Consumer(_));
+        let latest = source.get(&branch.name(Item::Latest(Chain::Snapshots)));
+        let is_level = newest == source.ids(branch, Chain::Snapshots).pop_last();
+        let predates_latest = |name: &Name| {
+            let times = source.get(name).zip(latest);
+            is_level && times.is_some_and(|(consumer, latest)| consumer.modified < latest.modified)
+        };
         let moved = source.names().filter(is_consumer).filter_map(|name| {
             let bytes = source
                 .bytes(name)
                 .filter(|&bytes| Some(bytes) != mirror.bytes(name))?;
             let consumer: Consumer = serde_json::from_slice(bytes).ok()?;
-            (consumer.next_snapshot.saturating_sub(1) <= newest?)
+            (consumer.next_snapshot.saturating_sub(1) <= newest? || predates_latest(name))
                 .then(|| Write::replace(name.to_string(), bytes.clone(), mirror.get(name)))
         });
         let gone = mirror

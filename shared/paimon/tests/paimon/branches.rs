@@ -1,6 +1,8 @@
 //! Data that only branches reach.
 
-use lakemirror_engine::{Depth, ProblemKind, Scope, TableState};
+use lakemirror_engine::store::ListRequest;
+use lakemirror_engine::{Depth, Format, ProblemKind, Scope, TableState};
+use lakemirror_paimon::Paimon;
 
 use crate::failover::promotion;
 use crate::lake::{Lake, assert_problem, life};
@@ -116,4 +118,16 @@ async fn a_branch_that_holds_the_table_expires_as_the_main_one_does() {
         lake.assert_whole_copy();
     }
     assert!(lake.kept().iter().all(|(key, _)| !key.starts_with("city=")));
+}
+
+#[tokio::test]
+async fn a_table_that_a_fast_forward_has_emptied_is_still_found() {
+    let lake = Lake::synced(&life("branch_beside_main"), WITH_BRANCH, Scope::Table).await;
+    for folder in ["schema/", "snapshot/", "tag/"] {
+        lake.remove_under(folder);
+    }
+    let source = lake.source_reader();
+    let page = source.page(&ListRequest::delimited("")).await.unwrap();
+    assert_eq!(Paimon.is_table(&source, &page).await, Ok(true));
+    assert_eq!(lake.pass(Depth::Event).await.state, TableState::Behind);
 }

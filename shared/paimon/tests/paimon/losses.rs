@@ -237,6 +237,19 @@ async fn a_consumer_is_mirrored_once_the_mirror_has_what_it_read() {
 }
 
 #[tokio::test]
+async fn a_consumer_that_a_rollback_left_ahead_is_mirrored() {
+    let recording = recording("history");
+    let lake = Lake::new(&recording, Scope::Table);
+    lake.set_source(recording.files_after(8));
+    lake.put("consumer/consumer-job", r#"{"nextSnapshot":5}"#);
+    lake.clock.skip_a_minute();
+    recording.steps[8].apply(&lake.storage, &lake.subscription.source);
+    lake.pass(Depth::Event).await;
+    assert_eq!(lake.mirror()["snapshot/LATEST"], "3");
+    assert!(lake.mirror().contains_key("consumer/consumer-job"));
+}
+
+#[tokio::test]
 async fn external_paths_are_refused() {
     let recording = recording("external");
     for depth in [Depth::Event, Depth::Full] {
