@@ -39,6 +39,7 @@ async fn strange_objects_are_copied_left_behind_or_reported_by_their_kind() {
             ".hoodie/archived/.commits_.archive.1_1-0-1",
             Reason::Superseded,
         ),
+        (".hoodie/attic/.commits_.archive.2", Reason::Superseded),
         ("_SUCCESS", Reason::Scratch),
         ("_delta_log/00000000000000000000.json", Reason::OtherFormat),
         ("metadata/v1.metadata.json", Reason::OtherFormat),

@@ -89,6 +89,22 @@ async fn change_data_that_no_commit_names_is_not_missed() {
 }
 
 #[tokio::test]
+async fn a_file_that_a_rollback_left_is_missed_only_if_readers_use_it() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1, 3, 4]);
+    table.archive(1..=3);
+    rig.sync().await;
+    rig.put(&f(2), "PAR1");
+    assert_eq!(verify(&rig, Look::Sizes).await, []);
+
+    let alone = format!("p/f9-0_0-1-1_{}.parquet", t(2));
+    rig.put(&alone, "PAR1");
+    let findings = damage(verify(&rig, Look::Sizes).await);
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.key)), [&alone]);
+}
+
+#[tokio::test]
 async fn a_lost_partition_holds_the_table_until_it_is_back_or_accepted() {
     for is_accepted in [false, true] {
         let mut rig = Rig::new(Scope::Table);

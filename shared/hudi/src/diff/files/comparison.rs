@@ -219,6 +219,9 @@ impl<'a> Judge<'a> {
             {
                 uncommitted("no completed instant names it")
             }
+            (DataObject::File(file), _) if self.mirror_files.is_hidden_leftover(key, &file) => {
+                uncommitted("a rollback left it, and a newer base file hides it")
+            }
             (DataObject::File(file), _) => match source.hides_writer(&file) {
                 true if standing.is_behind() => not_yet_copied(),
                 true if standing.is_writing() => uncommitted("no completed instant names it"),

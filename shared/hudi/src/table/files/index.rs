@@ -56,6 +56,9 @@ impl<'a> FileIndex<'a> {
             unread: None,
             is_undamaged: true,
         };
+        let uncopied = range.pairs.iter().filter(|pair| pair.mirror.is_none());
+        let times = uncopied.filter_map(|pair| Some(DataFile::parse(&pair.key)?.time));
+        index.files.unclaimed.extend(times.map(str::to_owned));
         let mut instants = Vec::new();
         for file in table.timeline().files() {
             if file.is_completed() && names_files(&file.name.action) {
@@ -166,6 +169,15 @@ impl<'a> FileIndex<'a> {
     pub fn covers(&self, file: &DataFile<'_>) -> bool {
         let oldest = self.files.oldest.as_deref();
         self.is_whole() && oldest.is_some_and(|oldest| oldest <= file.time)
+    }
+
+    /// Whether this is a base file of a write that never completed, hidden by a newer one. Readers
+    /// take it for committed once archival has passed it, but no snapshot is of its time.
+    pub fn is_hidden_leftover(&self, key: &str, file: &DataFile<'_>) -> bool {
+        !file.is_log
+            && self.covers(file)
+            && self.files.unclaimed.contains(file.time)
+            && self.known_status(key, file) == FileStatus::Superseded
     }
 
     /// The status of a file in the range, whether or not this table has it.

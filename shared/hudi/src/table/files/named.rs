@@ -1,6 +1,6 @@
 //! What completed instants say about the files of one range.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lakemirror_avro::{Leaf, Malformed};
 use lakemirror_engine::verification::KeyRange;
@@ -73,6 +73,8 @@ pub(super) struct NamedFiles {
     pub built: BTreeMap<String, String>,
     /// The time of the oldest file that any instant names.
     pub oldest: Option<String>,
+    /// Times in the names of files that only the source has, and of no file that an instant names.
+    pub unclaimed: BTreeSet<String>,
     /// An instant, and a path that it names which is no file of the table's own.
     pub foreign: Option<(String, String)>,
     pub has_blobs: bool,
@@ -147,6 +149,7 @@ impl<'a> Reading<'a> {
         if !file.time.is_empty() && files.oldest.as_deref().is_none_or(|it| file.time < it) {
             files.oldest = Some(file.time.to_owned());
         }
+        files.unclaimed.remove(file.time);
         // A log joins the newest base file that was requested before the log's commit completed
         // (`HoodieFileGroup.getBaseInstantTime`).
         let is_build = self.is_metadata_table && self.is_delta && !file.is_log;
