@@ -32,6 +32,8 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
         return "a change file that a rollback or a clean missed"
     if _is_superseded_history(key, source):
         return "superseded history"
+    if key.startswith(".hoodie/timeline/history/") and _has_history_elsewhere(source):
+        return "history that an upgrade put where Hudi does not look"
     if _is_former_history(key, source):
         return "history of the former layout"
     return None
@@ -58,6 +60,14 @@ def _is_superseded_history(key: str, source: Files) -> bool:
     newest = f"manifest_{source.get(f'{folder}/_version_', b'').decode()}"
     manifest = json.loads(source.get(f"{folder}/{newest}") or '{"files": []}')
     return name != newest and all(it["fileName"] != name for it in manifest["files"])
+
+
+def _has_history_elsewhere(source: Files) -> bool:
+    """SevenToEightUpgradeHandler writes to `timeline/history`, whatever the properties say."""
+    properties = source.get(".hoodie/hoodie.properties", b"")
+    return (
+        re.search(rb"hoodie\.timeline\.history\.path=(?!history$)", properties, re.MULTILINE) is not None
+    )
 
 
 def _is_former_history(key: str, source: Files) -> bool:
