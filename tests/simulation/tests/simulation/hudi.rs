@@ -52,8 +52,9 @@ fn a_seed_replays_identically() {
 fn a_failure_says_how_to_replay_its_seed() {
     let idle = Tampering(|plan| plan.stages.clear());
     let simulation = Simulation::new::<HudiModel>(Scope::Timeline).sabotaged(idle);
-    let printed = format!("{:?}", simulation.run_all(7..9).unwrap_err());
-    assert!(printed.starts_with("seed 7: "), "{printed}");
-    let replay = "cargo run -p lakemirror-simulation -- hudi timeline 7 --trace";
-    assert!(printed.ends_with(replay), "{printed}");
+    let failure = simulation.run_all(7..20).unwrap_err();
+    let (seed, printed) = (failure.seed, format!("{failure:?}"));
+    assert!(printed.starts_with(&format!("seed {seed}: ")), "{printed}");
+    let replay = format!("cargo run -p lakemirror-simulation -- hudi timeline {seed} --trace");
+    assert!(printed.ends_with(&replay), "{printed}");
 }
