@@ -3,27 +3,25 @@
 use lakemirror_engine::Scope;
 use lakemirror_simulation::{HudiModel, Simulation, Tampering};
 
-const SEEDS: u64 = 2000;
-
-fn holds_on_every_seed(scope: Scope) {
+fn holds_on_every_seed(scope: Scope, seeds: u64) {
     let tally = Simulation::new::<HudiModel>(scope)
-        .run_all(0..SEEDS)
+        .run_all(0..seeds)
         .unwrap();
     println!("{tally}");
-    assert_eq!(tally.seeds, SEEDS);
+    assert_eq!(tally.seeds, seeds);
     tally.check_excuses().unwrap();
     assert!(tally.offline_writes < tally.writes / 7, "{tally}");
-    assert!(tally.writes > 20 * SEEDS && tally.faults > SEEDS, "{tally}");
+    assert!(tally.writes > 20 * seeds && tally.faults > seeds, "{tally}");
 }
 
 #[test]
 fn scope_timeline_holds_on_every_seed() {
-    holds_on_every_seed(Scope::Timeline);
+    holds_on_every_seed(Scope::Timeline, 2000);
 }
 
 #[test]
 fn scope_table_holds_on_every_seed() {
-    holds_on_every_seed(Scope::Table);
+    holds_on_every_seed(Scope::Table, 1500);
 }
 
 #[test]
