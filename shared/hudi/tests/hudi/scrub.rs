@@ -135,6 +135,27 @@ async fn a_lost_partition_holds_the_table_until_it_is_back_or_accepted() {
 }
 
 #[tokio::test]
+async fn a_table_held_for_a_new_commits_file_is_not_written_until_that_is_back() {
+    let rig = Rig::new(Scope::Table);
+    let table = two_partitions(&rig);
+    rig.sync().await;
+    let files = [base("a", "f1", 3), base("b", "f2", 3)];
+    table.write(3, "commit", &files);
+    rig.remove(&files[1]);
+    let hold = rig.pass(Depth::Event).await.problem.unwrap();
+    assert!(hold.object.ends_with(&files[1]), "{hold}");
+    assert!(rig.mirror().contains_key(&files[0]));
+    rig.writes();
+    assert_eq!(rig.pass(Depth::Event).await.state, TableState::Held);
+    assert_eq!(rig.writes(), Vec::<String>::new());
+
+    table.put_files(&files[1..]);
+    rig.event().await;
+    assert!(!rig.writes().iter().any(|it| it.ends_with(PROPERTIES)));
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn a_file_that_the_source_cut_short_is_never_copied_over_the_whole_one() {
     let rig = Rig::new(Scope::Table);
     two_partitions(&rig);

@@ -3,25 +3,27 @@
 use lakemirror_engine::Scope;
 use lakemirror_simulation::{HudiModel, Simulation, Tampering};
 
-fn holds_on_every_seed(scope: Scope, seeds: u64) {
+const SEEDS: u64 = 2000;
+
+fn holds_on_every_seed(scope: Scope) {
     let tally = Simulation::new::<HudiModel>(scope)
-        .run_all(0..seeds)
+        .run_all(0..SEEDS)
         .unwrap();
     println!("{tally}");
-    assert_eq!(tally.seeds, seeds);
+    assert_eq!(tally.seeds, SEEDS);
     tally.check_excuses().unwrap();
     assert!(tally.offline_writes < tally.writes / 7, "{tally}");
-    assert!(tally.writes > 20 * seeds && tally.faults > seeds, "{tally}");
+    assert!(tally.writes > 20 * SEEDS && tally.faults > SEEDS, "{tally}");
 }
 
 #[test]
 fn scope_timeline_holds_on_every_seed() {
-    holds_on_every_seed(Scope::Timeline, 2000);
+    holds_on_every_seed(Scope::Timeline);
 }
 
 #[test]
 fn scope_table_holds_on_every_seed() {
-    holds_on_every_seed(Scope::Table, 1500);
+    holds_on_every_seed(Scope::Table);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::metadata_table::{self, MetadataTable, Observed};
 use super::rebuild_reason::RebuildReason;
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
-use super::{scan, switch};
+use super::{gone_files, scan, switch};
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::table::state::TableRole;
@@ -51,11 +51,18 @@ pub(in crate::plan) async fn plan(
     for table in [Some(&data), metadata.usable()].into_iter().flatten() {
         Scan::forget_if_switched(&mut cursor, table);
     }
+    let missing = gone_files::refresh(context, &source.reader, &mut cursor).await?;
+    let has_news = gone_files::has_news(context.cursor, &cursor);
     let context = &Context {
         cursor: &cursor,
+        missing: &missing,
         ..*context
     };
-    let mut plan = decide(context, &data, &metadata).await?;
+    let mut plan = match decide(context, &data, &metadata).await {
+        // A hold saves no cursor, so it waits for the next plan.
+        Err(hold) if hold.holds() && has_news => idle(context, Next::More),
+        decided => decided?,
+    };
     if plan.next == Next::Done || !context.depth.is_resync() {
         plan.cursor.remove(RESYNC);
     }
@@ -69,6 +76,7 @@ pub(in crate::plan) async fn plan(
         plan.warnings.push(support::blob_warning(&source.reader));
     }
     if plan.next == Next::Done {
+        gone_files::forget(&mut plan.cursor);
         plan.warnings
             .extend(stale_logs_warning(context, &data).await?);
     }

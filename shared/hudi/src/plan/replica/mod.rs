@@ -11,6 +11,7 @@ mod catch_up;
 mod cleaning;
 mod cursor;
 mod decide;
+mod gone_files;
 mod indexes;
 mod instant_files;
 mod mend;
