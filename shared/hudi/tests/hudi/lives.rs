@@ -32,7 +32,7 @@ fn wanted(source: &Files) -> Files {
         let is_scratch = [".temp/", ".heartbeat/", ".aux/"]
             .iter()
             .any(|it| key.contains(it));
-        is_instant && !is_scratch || !(is_scratch || pending.iter().any(is_unfinished))
+        !is_scratch && (is_instant || !pending.iter().any(is_unfinished))
     });
     wanted
 }
