@@ -14,7 +14,7 @@ from rig.manual import PAGES, Shell, help_examples, shell_blocks
 from rig.timelines import assert_same_timeline
 from rig.waiting import eventually
 
-# They build or test the project. `built_template` runs `sam build`, and `./test --install` the installs.
+# They build or test the project. `./test --sam` runs `sam build`, and `./test --install` the installs.
 BUILDS = (
     "./test",
     "benchmarks/run",
