@@ -52,6 +52,9 @@ class Writer:
         for operation in operations:
             self.properties |= operation.get("properties", {})
         self.properties["hoodie.table.type"] = table.getTableType().name()
+        if self.properties["hoodie.table.type"] == "MERGE_ON_READ":
+            # Unlike Spark, the Java client also fills a small file that has logs, and loses those.
+            self.properties |= hoodie("parquet.small.file.limit=0")
 
     def settle(self) -> None:
         """Does what the writers before left undone, as an operator's table services would."""

@@ -22,6 +22,7 @@ JARS = TOOLS / "paimon"
 # The tables are tiny, so warming up is most of the cost.
 OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx1g", "-Xmn100m"]
 OPTIONS += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote", "-XX:-PrintWarnings"]
+OPTIONS += ["-XX:+UseTransparentHugePages"]
 # Not among the settings: they only make a writer's buffers as small as its tables.
 SMALL_BUFFERS = {
     "write-buffer-size": "2 mb",
