@@ -1,0 +1,1 @@
+//! Stores on Azure Blob Storage and Google Cloud Storage. Only the CLI links this.
