@@ -274,7 +274,10 @@ impl Writer {
             let active = self.source[TableRole::Data].completed_writes();
             let commits = self.record.commits_behind(&active);
             let verdict = check_metadata_table(&self.source, &snapshot, &commits);
-            verdict.expect("the model's own table must read right");
+            if let Err(wrong) = verdict {
+                let keys: Vec<&str> = self.record.script.iter().map(|it| &*it.key).collect();
+                panic!("the model's own table reads wrongly after {keys:#?}: {wrong}");
+            }
             self.record.readings.push(Reading {
                 since: self.now() - 1,
                 generation: self.generation(),
