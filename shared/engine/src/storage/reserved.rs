@@ -63,11 +63,9 @@ pub fn original(kept: &str) -> Option<(u32, String)> {
 
 /// Twelve hex digits that stand for `text`.
 pub fn short_digest(text: &str) -> String {
-    Sha256::digest(text)
-        .iter()
-        .take(6)
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    let first_bytes = Sha256::digest(text).into_iter().take(6);
+    let number = first_bytes.fold(0u64, |number, byte| number << 8 | u64::from(byte));
+    format!("{number:012x}")
 }
 
 fn encode(key: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lakemirror_engine::reserved::short_digest;
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::{Fetched, Object, Reader, Result};
 
@@ -107,8 +108,7 @@ pub struct Digest(u64);
 
 impl Digest {
     pub fn add(&mut self, object: &Object) {
-        let digest =
-            lakemirror_engine::reserved::short_digest(&format!("{} {}", object.key, object.etag));
+        let digest = short_digest(&[&object.key, " ", &object.etag].concat());
         self.0 ^= u64::from_str_radix(&digest, 16).unwrap_or_default();
     }
 

@@ -89,16 +89,13 @@ impl Reader {
     fn outer(&self, key: &str) -> String {
         match self.folder.as_str() {
             "" => key.to_owned(),
-            folder => format!("{folder}/{key}"),
+            folder => [folder, "/", key].concat(),
         }
     }
 
     fn make_inner(&self, key: &mut String) {
         if !self.folder.is_empty() {
-            *key = key
-                .get(self.folder.len() + 1..)
-                .unwrap_or_default()
-                .to_owned();
+            key.drain(..key.len().min(self.folder.len() + 1));
         }
     }
 
