@@ -339,7 +339,7 @@ Resources:
           Properties:
             Schedule: !Ref SweepSchedule
             Input: '{"lakemirror":"sweep"}'
-        # Counts held, failed and lagging tables for the alarms. It reads only the state table.
+        # Counts held, failed and lagging tables for the alarms. It reads no source whose mirror keeps up.
         Census:
           Type: Schedule
           Properties:
@@ -526,6 +526,22 @@ Resources:
       Statistic: Maximum
       Period: 300
       EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  MarginAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A source will soon remove commits that its mirror lacks. See MarginAlarm in docs/runbook.md.
+      Namespace: LakeMirror
+      MetricName: TablesAtRisk
+      Dimensions: [{ Name: StateTable, Value: !Ref StateTable }]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: ignore

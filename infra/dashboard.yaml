@@ -34,6 +34,7 @@ Resources:
               "region": "${AWS::Region}", "title": "Tables", "stat": "Maximum",
               "metrics": [
                 ["LakeMirror", "Tables", "StateTable", "${Table}"],
+                ["LakeMirror", "TablesAtRisk", "StateTable", "${Table}"],
                 ["LakeMirror", "TablesBackfilling", "StateTable", "${Table}"]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {
               "region": "${AWS::Region}", "title": "Objects copied, by subscription",

@@ -9,6 +9,7 @@ mod confirm;
 mod cost;
 mod exit;
 mod flags;
+mod help;
 mod human;
 mod locations;
 mod output;
@@ -46,6 +47,7 @@ Exit codes: 0 all is well; 1 a table failed, is held or differs; 2 wrong usage."
 /// Keeps a mirror of Apache Hudi and Paimon tables that is valid after every write
 #[derive(Parser)]
 #[command(name = "lakemirror", version, after_help = EXAMPLES, max_term_width = 110)]
+#[command(help_template = help::template())]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

@@ -1,5 +1,7 @@
 """`sync` on real tables, between folders and buckets."""
 
+import re
+import shlex
 import shutil
 
 import pytest
@@ -26,10 +28,23 @@ def assert_second_sync_writes_nothing(lakemirror, lake, *flags):
 def test_the_example_mirrors_with_no_aws_and_no_set_up(lakemirror, tmp_path):
     run = lakemirror("sync", "examples/lake", tmp_path / "mirror", cwd=ROOT)
     assert "1 table: 1 in sync" in run.stdout
-    assert run.stderr == ""
+    assert "warning" not in run.stderr
     assert_timeline(folder_files(ROOT / "examples/lake/trips"), folder_files(tmp_path / "mirror/trips"))
     assert (lakemirror.home / ".local/state/lakemirror/state.db").exists()
     assert states(lakemirror("status", "--json")) == {"trips": "in_sync"}
+
+
+def test_only_a_first_sync_says_what_to_do_next(lakemirror, lake):
+    lake.add("t")
+    lake.add("tmp")
+    sync = ("sync", *lake.pair, "--scope", "table", "--exclude", "t?p", "--state", "my state")
+    watch, *others = map(shlex.split, re.findall(r"  lakemirror (.*)", lakemirror(*sync).stderr))
+    assert watch == ["watch", *map(str, sync[1:])]
+    assert [it[0] for it in others] == ["status", "verify", "timeline"]
+    for command in others:
+        lakemirror(*command)
+    assert lakemirror(*sync).stderr == ""
+    assert lakemirror("sync", lake.source, lake.mirror.with_name("other"), "--json").stderr == ""
 
 
 def test_every_corpus_table_mirrors_byte_for_byte(lakemirror, lake, corpus):

@@ -20,8 +20,9 @@ def test_the_version_is_the_workspaces(lakemirror):
 
 def test_every_command_has_examples_completions_and_docs(lakemirror):
     overview = lakemirror("--help").stdout
-    listed = overview.split("Commands:")[1].split("Options:")[0]
-    commands = set(re.findall(r"^  (\w+) ", listed, re.MULTILINE)) - {"help"}
+    listed = overview.split("Mirror tables:")[1].split("Options:")[0]
+    commands = set(re.findall(r"^  (\w+) ", listed, re.MULTILINE))
+    assert re.search(r"\n\nLook inside tables:\n  timeline +List what happened", listed)
     assert {"sync", "watch", "status", "resync"} <= commands
     scripts = {shell: lakemirror("completions", shell).stdout for shell in ("bash", "zsh", "fish")}
     subprocess.run(["bash", "-n"], input=scripts["bash"], text=True, check=True)
@@ -83,7 +84,7 @@ def test_columns_line_up_under_wide_characters(lakemirror, tmp_path):
 def test_a_closed_pipe_stops_no_work(lakemirror, tmp_path):
     lake = Lake.under(tmp_path)
     lake.add("t")
-    for arguments in (["sync", *lake.pair], ["status", "--json"], ["completions", "bash"], ["--help"]):
+    for arguments in (["sync", *lake.pair, "--json"], ["status"], ["completions", "bash"], ["--help"]):
         reader, writer = os.pipe()
         os.close(reader)
         with background(lakemirror, *arguments, stdout=writer) as run:

@@ -7,6 +7,7 @@ mod completions;
 mod doctor;
 mod dry_run;
 mod failback;
+mod next_steps;
 mod pause;
 mod promote;
 mod report;
@@ -24,16 +25,19 @@ mod verify;
 mod watch;
 
 macro_rules! commands {
-    ($($variant:ident => $module:ident,)*) => {
+    ($($job:literal: $($variant:ident => $module:ident,)*)*) => {
         #[derive(clap::Subcommand)]
         pub enum Command {
-            $($variant($module::Args),)*
+            $($($variant($module::Args),)*)*
         }
+
+        /// The headings of `--help`, each with its commands.
+        pub const JOBS: &[(&str, &[&str])] = &[$(($job, &[$(stringify!($module),)*]),)*];
 
         impl Command {
             pub async fn run(self, app: &App) -> Result {
                 match self {
-                    $(Self::$variant(args) => Box::pin($module::run(args, app)).await,)*
+                    $($(Self::$variant(args) => Box::pin($module::run(args, app)).await,)*)*
                 }
             }
         }
@@ -42,22 +46,31 @@ macro_rules! commands {
 
 // In the order of `--help`.
 commands! {
+    "Mirror tables":
     Sync => sync,
     Watch => watch,
     Subscribe => subscribe,
     Unsubscribe => unsubscribe,
     Subscriptions => subscriptions,
+
+    "Keep mirrors running":
     Status => status,
     Doctor => doctor,
     Pause => pause,
     Resume => resume,
     Resync => resync,
     Unlock => unlock,
+
+    "Check and recover":
     Verify => verify,
     Promote => promote,
     Failback => failback,
+
+    "Look inside tables":
     Timeline => timeline,
     Report => report,
     Splits => splits,
+
+    "Set up your shell":
     Completions => completions,
 }

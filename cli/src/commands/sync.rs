@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use lakemirror_engine::{Depth, ScrubSchedule, Subscription, Table};
 
-use super::dry_run;
+use super::{dry_run, next_steps};
 use crate::app::App;
 use crate::clock::now;
 use crate::exit::{Exit, Result};
@@ -87,7 +87,12 @@ pub async fn run(args: Args, app: &App) -> Result {
         summary.report_error(&app.output, problem);
     }
     passes.finish(&mut summary).await;
-    Ok(summary.finish(&app.output))
+    let exit = summary.finish(&app.output);
+    let is_first = !records.iter().any(|it| subscription.path_of(it).is_some());
+    if is_first && exit == Exit::Success && !app.output.json {
+        next_steps::print(app, &subscription);
+    }
+    Ok(exit)
 }
 
 fn require_tables(

@@ -30,6 +30,8 @@ pub enum Metric {
     TablesHeld,
     TablesFailed,
     TablesBackfilling,
+    /// They have used over half of their margin.
+    TablesAtRisk,
     /// The age of the oldest change that is known and not yet mirrored.
     BehindSeconds,
     SweepAgeSeconds,

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt};
 use lakemirror_engine::census::Census;
 use lakemirror_engine::fleet::{CACHE_LIFETIME, Queues, Task};
+use lakemirror_engine::state::TableRecord;
 use lakemirror_engine::sweep::{Position, Swept};
 use lakemirror_engine::work::Share;
 use lakemirror_engine::{Problem, Queue, Result, Subscription, Work};
@@ -139,7 +140,27 @@ impl Invocation<'_> {
         for unsubscribed in swept.keys() {
             Swept::forget(state, unsubscribed).await?;
         }
+        // Last, as it reads sources: one that hangs must not cost the other alarms their metrics.
+        for subscription in self.subscriptions.iter() {
+            self.count_tables_at_risk(subscription, &records).await;
+        }
         Ok(())
+    }
+
+    async fn count_tables_at_risk(&self, subscription: &Subscription, records: &[TableRecord]) {
+        let (engine, budget) = (&self.function.engine, self.deadline.budget());
+        let mut at_risk = 0.0;
+        for (table, margin) in (engine.tables_at_risk(subscription, records, &budget)).await {
+            let source = table.source();
+            match margin {
+                Ok(margin) => {
+                    at_risk += 1.0;
+                    tracing::warn!(%source, seconds_left = margin.left().as_secs(), "at risk");
+                }
+                Err(problem) => tracing::warn!(%source, %problem, "margin not known"),
+            }
+        }
+        (self.metrics).add(subscription, Metric::TablesAtRisk, at_risk);
     }
 }
 

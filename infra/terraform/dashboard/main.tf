@@ -30,6 +30,7 @@ locals {
       stat  = "Maximum"
       metrics = [
         ["LakeMirror", "Tables", "StateTable", var.stack.state_table],
+        ["LakeMirror", "TablesAtRisk", "StateTable", var.stack.state_table],
         ["LakeMirror", "TablesBackfilling", "StateTable", var.stack.state_table],
       ]
     },

@@ -51,6 +51,16 @@ locals {
       threshold    = 0
       missing_data = "ignore"
     }
+    MarginAlarm = {
+      meaning      = "A source will soon remove commits that its mirror lacks."
+      watches      = local.watched.lakemirror
+      metric       = "TablesAtRisk"
+      statistic    = "Maximum"
+      period       = 300
+      periods      = 1
+      threshold    = 0
+      missing_data = "ignore"
+    }
     DeadLettersAlarm = {
       meaning      = "Messages failed five times."
       watches      = local.watched.dead_letters

@@ -33,6 +33,10 @@ pub mod history {
     pub use crate::format::activity::*;
 }
 
+pub mod margin {
+    pub use crate::format::margin::*;
+}
+
 pub mod plan {
     pub use crate::format::plan::*;
     pub use crate::storage::store::Transfer;

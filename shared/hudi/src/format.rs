@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
+use lakemirror_engine::margin::Margin;
 use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::Page;
@@ -66,6 +67,14 @@ impl Format for Hudi {
         match scope {
             Scope::Timeline => TimelineCursor::load(cursor).is_unchanged(source).await,
             Scope::Table => plan::is_unchanged(source, cursor).await,
+        }
+    }
+
+    async fn margin(&self, source: &Reader, scope: Scope, last: &str) -> Result<Option<Margin>> {
+        match scope {
+            // The history keeps every archived instant.
+            Scope::Timeline => Ok(None),
+            Scope::Table => crate::margin::margin(source, last).await,
         }
     }
 

@@ -22,6 +22,7 @@ mod codec;
 mod diff;
 mod failover;
 mod format;
+mod margin;
 mod plan;
 mod public_paths;
 pub mod routing;

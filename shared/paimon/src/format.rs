@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
+use lakemirror_engine::margin::Margin;
 use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::{ListRequest, Page};
@@ -66,6 +67,10 @@ impl Format for Paimon {
 
     async fn is_unchanged(&self, source: &Reader, _: Scope, cursor: &Cursor) -> Result<bool> {
         crate::plan::is_unchanged(source, cursor).await
+    }
+
+    async fn margin(&self, source: &Reader, _: Scope, last: &str) -> Result<Option<Margin>> {
+        crate::margin::margin(source, last).await
     }
 
     async fn metadata_objects(&self, mirror: &Reader) -> Result<Vec<Vec<Object>>> {

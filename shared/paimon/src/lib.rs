@@ -26,6 +26,7 @@ mod inventory;
 mod kinds;
 mod layout;
 mod manifests;
+mod margin;
 pub mod metadata;
 mod names;
 mod options;

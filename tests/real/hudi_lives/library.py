@@ -71,7 +71,9 @@ class Hudi:
         writer.resume(script.operations)
         # The in-memory index knows nothing of rows that another process wrote, and the Java
         # client's indexes find no key without the meta fields. An update would be a second row.
-        finds_no_keys = script.settings["index"] == "in_memory" or script.settings["meta_fields"] == "off"
+        finds_no_keys = (
+            script.settings["index"] == "in_memory" or script.settings["meta_fields"] == "off"
+        )
         trips = [9, 11] if finds_no_keys else [0, 4, 11]
         before = self._rows(writer)
         for operation in (scripts.do("settle"), scripts.upsert(*trips)):

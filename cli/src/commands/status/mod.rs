@@ -1,3 +1,4 @@
+mod margin;
 mod probe;
 mod standing;
 
@@ -5,16 +6,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lakemirror_engine::fleet::Prober;
+use lakemirror_engine::fleet::{Prober, Recorded};
 use lakemirror_engine::sweep::Swept;
-use lakemirror_engine::{Scope, TableState};
+use lakemirror_engine::{Engine, Scope, TableState};
 
 use crate::app::App;
 use crate::exit::{Exit, Result};
 use crate::human;
 use crate::output::Output;
 use crate::selection::Selection;
-use standing::Standing;
+pub use probe::ask_source;
+pub use standing::Standing;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,23 +46,11 @@ pub struct Args {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let engine = app.reading_engine().await?;
-    let state = engine.state.as_ref();
-    let (tables, sweeps) =
-        futures::join!(args.selection.tables(app, &engine), Swept::load_all(state));
-    let (tables, sweeps) = (tables?, &sweeps?);
+    let tables = args.selection.tables(app, &engine).await?;
     if tables.is_empty() {
         return Ok(Exit::Success);
     }
-    let prober = &Prober::new(&engine);
-    let standings = stream::iter(&tables).map(|table| async move {
-        let mut standing = Standing::recorded(table, sweeps);
-        if !args.offline {
-            probe::update(app, prober, table, &mut standing).await;
-        }
-        standing.advise(app, table);
-        standing
-    });
-    let standings: Vec<Standing> = standings.buffered(PARALLEL_PROBES).collect().await;
+    let standings = standings(app, &engine, &tables, args.offline).await?;
     match app.output.json {
         true => standings.iter().for_each(|it| app.output.json_line(it)),
         false => print(&app.output, &standings),
@@ -74,6 +64,12 @@ pub async fn run(args: Args, app: &App) -> Result {
         app.output.warning(format_args!(
             "the source of {tables} could not be asked, so the last record is shown: {first}"
         ));
+    }
+    for standing in &standings {
+        if let Some(warning) = standing.margin_warning() {
+            let name = &standing.table;
+            app.output.warning(format_args!("table {name}: {warning}"));
+        }
     }
     let stuck = |it: &Standing| matches!(it.state, TableState::Held | TableState::Failed);
     let mut all_is_well = !standings.iter().any(stuck);
@@ -91,6 +87,26 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
     }
     Ok(Exit::success_if(all_is_well))
+}
+
+/// How each table stands, by its source unless `offline`, and with the command that helps.
+pub async fn standings(
+    app: &App,
+    engine: &Engine,
+    tables: &[Recorded],
+    offline: bool,
+) -> Result<Vec<Standing>> {
+    let sweeps = &Swept::load_all(engine.state.as_ref()).await?;
+    let prober = &Prober::new(engine);
+    let standings = stream::iter(tables).map(|table| async move {
+        let mut standing = Standing::recorded(table, sweeps);
+        if !offline {
+            ask_source(app, prober, table, &mut standing).await;
+        }
+        standing.advise(app, table);
+        standing
+    });
+    Ok(standings.buffered(PARALLEL_PROBES).collect().await)
 }
 
 fn print(output: &Output, standings: &[Standing]) {

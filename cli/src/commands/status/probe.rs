@@ -7,7 +7,22 @@ use super::standing::Standing;
 use crate::app::App;
 use crate::clock::now;
 
-pub async fn update(app: &App, prober: &Prober<'_>, table: &Recorded, standing: &mut Standing) {
+pub async fn ask_source(app: &App, prober: &Prober<'_>, table: &Recorded, standing: &mut Standing) {
+    update_state(app, prober, table, standing).await;
+    let is_wanted = standing.state.uses_margin() && standing.source_error.is_none();
+    let Some(mut target) = table.target.clone().filter(|_| is_wanted) else {
+        return;
+    };
+    app.check_role(&mut target.subscription).await;
+    match prober.margin(&target, &table.record.checkpoint).await {
+        Ok(margin) => standing.margin = margin,
+        // The table's own problem is likely the cause, and is shown.
+        Err(_) if standing.problem.is_some() => {}
+        Err(problem) => standing.source_error = Some(problem),
+    }
+}
+
+async fn update_state(app: &App, prober: &Prober<'_>, table: &Recorded, standing: &mut Standing) {
     let checkpoint = &table.record.checkpoint;
     let is_unvisited = checkpoint.last_contact.is_none()
         && checkpoint.problem.is_none()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use lakemirror_engine::margin::Margin;
 use lakemirror_engine::state::Lease;
 use lakemirror_engine::sweep::Swept;
 use lakemirror_engine::{
@@ -10,6 +11,7 @@ use lakemirror_engine::{
 };
 use serde::Serialize;
 
+use super::margin;
 use crate::app::App;
 use crate::clock::now;
 use crate::human;
@@ -43,6 +45,9 @@ pub struct Standing {
     pub waiting_since: Option<Time>,
     pub last_scrub: Option<Scrub>,
     pub unfinished_scrub: Option<Scrub>,
+    /// Only for a table that does not keep up, and whose source was asked.
+    #[serde(serialize_with = "margin::serialize")]
+    pub margin: Option<Margin>,
 }
 
 impl Standing {
@@ -77,6 +82,7 @@ impl Standing {
             waiting_since: checkpoint.waiting_since,
             last_scrub: checkpoint.scrubs.last.clone(),
             unfinished_scrub: checkpoint.scrubs.unfinished.clone(),
+            margin: None,
         };
         if !idle {
             standing.set_behind_since(checkpoint.behind_since);
@@ -103,6 +109,15 @@ impl Standing {
                 .last_contact
                 .is_none_or(|contact| contact + limit < now()),
         }
+    }
+
+    pub fn is_at_risk(&self) -> bool {
+        self.margin.is_some_and(|it| it.is_low())
+    }
+
+    pub fn margin_warning(&self) -> Option<String> {
+        let margin = self.margin.filter(Margin::is_low)?;
+        Some(margin::warning(&margin, self.scope))
     }
 
     pub fn advise(&mut self, app: &App, table: &Recorded) {
@@ -151,6 +166,11 @@ impl Standing {
             ));
             details.push(("remedy", Checkpoint::WAIT_REMEDY.to_owned()));
         }
+        details.extend(
+            self.margin
+                .iter()
+                .map(|it| ("margin", margin::describe(it))),
+        );
         let mended = self.last_scrub.iter().filter(|it| it.mended > 0);
         for scrub in mended.chain(&self.unfinished_scrub) {
             let began = human::ago(Some(scrub.started));

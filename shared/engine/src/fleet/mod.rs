@@ -2,6 +2,7 @@
 //!
 //! The function, the CLI and the simulation all drive passes through this.
 
+mod at_risk;
 mod continuation;
 mod due;
 pub(crate) mod health;

@@ -8,11 +8,12 @@ use crate::clock::Time;
 use crate::engine::Engine;
 use crate::fleet::tables::Target;
 use crate::format::Depth;
+use crate::format::margin::Margin;
 use crate::format::plan::Next;
 use crate::problem::{Problem, ProblemKind, Result};
 use crate::state::checkpoint::Checkpoint;
 
-/// For each of the two questions. Planning a large rebuild takes longer, and is cut short.
+/// For each question. Planning a large rebuild takes longer, and is cut short.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// How a table stands now.
@@ -45,7 +46,8 @@ impl<'a> Prober<'a> {
     /// The error is what a pass would end with.
     pub async fn probe(&self, target: &Target, checkpoint: &Checkpoint) -> Result<Probed> {
         // A plan that waits may have noted the source without mirroring it.
-        if self.is_unchanged(target, checkpoint).await? && checkpoint.waiting_since.is_none() {
+        let question = (self.engine).is_unchanged(&target.subscription, &target.table, checkpoint);
+        if self.ask(target, question).await? && checkpoint.waiting_since.is_none() {
             let last_instant = checkpoint.last_instant.clone();
             return Ok(Probed::InSync { last_instant });
         }
@@ -76,13 +78,28 @@ impl<'a> Prober<'a> {
         })
     }
 
-    async fn is_unchanged(&self, target: &Target, checkpoint: &Checkpoint) -> Result<bool> {
+    /// How much further the mirror can fall behind. `None` if that cannot be estimated.
+    pub async fn margin(&self, target: &Target, checkpoint: &Checkpoint) -> Result<Option<Margin>> {
+        let (Some(last_instant), subscription) = (&checkpoint.last_instant, &target.subscription)
+        else {
+            return Ok(None);
+        };
+        let format = self.engine.formats.named(&target.table.format)?;
+        let source = (self.engine.source_reader(subscription)?).at(&target.table.path);
+        let question = format.margin(&source, subscription.scope, last_instant);
+        self.ask(target, question).await
+    }
+
+    async fn ask<T>(
+        &self,
+        target: &Target,
+        question: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let silent = || self.silent.lock().unwrap_or_else(PoisonError::into_inner);
         let bucket = target.subscription.source.bucket();
         if let Some(problem) = bucket.and_then(|bucket| silent().get(bucket).cloned()) {
             return Err(problem);
         }
-        let question = (self.engine).is_unchanged(&target.subscription, &target.table, checkpoint);
         let late = |_| {
             Err(Problem::unavailable(
                 target.source(),

@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use crate::format::activity::{History, Query};
 use crate::format::context::{Context, Scope};
 use crate::format::cursor::Cursor;
+use crate::format::margin::Margin;
 use crate::format::plan::{Plan, Stage, StepKind};
 use crate::format::promotion::{Commit, Promotion, PromotionOptions};
 use crate::format::verification::{Check, LeftBehind};
@@ -69,6 +70,17 @@ pub trait Format: Send + Sync {
     /// Whether the source is still as the plan that left `cursor` saw it. The sweep asks this of
     /// every table, so it should cost at most three requests.
     async fn is_unchanged(&self, source: &Reader, scope: Scope, cursor: &Cursor) -> Result<bool>;
+
+    /// How much further a mirror whose newest commit is `last_instant` can fall behind. `None` if
+    /// the source has removed nothing so far, or if a mirror of this scope loses nothing by that.
+    async fn margin(
+        &self,
+        _source: &Reader,
+        _scope: Scope,
+        _last_instant: &str,
+    ) -> Result<Option<Margin>> {
+        Ok(None)
+    }
 
     /// The mirror's metadata, for retiring a generation. Groups are removed in order, and the
     /// first makes it no table. The next plan starts from an empty cursor, and in scope `table`

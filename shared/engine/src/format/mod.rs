@@ -5,6 +5,7 @@ mod context;
 mod contract;
 pub(crate) mod cursor;
 mod formats;
+pub(crate) mod margin;
 pub(crate) mod plan;
 pub(crate) mod promotion;
 pub(crate) mod totals;

@@ -1,128 +1,49 @@
+//! Following the tables of a subscription, and looking for new ones.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use lakemirror_engine::{Depth, Problem, ScrubSchedule, Subscription, Table, TableState, Totals};
+use lakemirror_engine::fleet::{PARALLEL_TABLES, Polling, Survey, Target};
+use lakemirror_engine::history::parse_digits;
+use lakemirror_engine::{Depth, Subscription, Table, TableState, Time, Totals};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::app::App;
+use super::board::Board;
+use super::cadence::Cadence;
+use super::meter::Meter;
 use crate::clock::now;
-use crate::exit::{Exit, Failure, Result};
-use crate::flags::{Pace, Rules};
 use crate::human;
 use crate::passes::{Runner, TableResult};
-use crate::tables;
-use lakemirror_engine::fleet::{PARALLEL_TABLES, Polling, Survey, Target};
-
-const EXAMPLES: &str = "\
-Examples:
-  lakemirror watch ./lake ./audit
-  AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --every 5s
-  lakemirror watch  # follow the subscriptions that the state holds";
 
 /// A slow search for new tables runs less often, and takes at most a tenth of the time.
 const SEARCH_REST: u32 = 10;
 
-/// As sync, until stopped: follow commits and pick up new tables
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group(Rules::flags().requires("source")))]
-pub struct Args {
-    /// A table, or any folder or prefix above tables
-    #[arg(requires = "mirror")]
-    source: Option<String>,
-    /// Each table's mirror lies at the same relative path under this
-    mirror: Option<String>,
-    /// How often each table is checked
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
-    every: Duration,
-    /// How often each replica's data files are compared, at its own time of day; 0 for never
-    #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = human::parse_duration)]
-    scrub_every: Duration,
-    #[command(flatten)]
-    rules: Rules,
-    #[command(flatten)]
-    pace: Pace,
-}
-
-fn interval(text: &str) -> std::result::Result<Duration, String> {
-    match human::parse_duration(text)? {
-        Duration::ZERO => Err("give a duration above zero, such as 1s".to_owned()),
-        every => Ok(every),
-    }
-}
-
-pub async fn run(args: Args, app: &App) -> Result {
-    let given = args.source.as_deref().zip(args.mirror.as_deref());
-    let given = given.map(|(source, mirror)| args.rules.subscription(app, source, mirror));
-    let given = given.transpose()?;
-    let engine = app
-        .engine()
-        .await?
-        .with_scrubs(ScrubSchedule::every(args.scrub_every));
-    let watcher = Watcher {
-        runner: Runner::new(app, engine, args.pace)?,
-        every: args.every,
-        checks: Arc::new(Semaphore::new(PARALLEL_TABLES)),
-    };
-    let state = watcher.runner.engine.state.as_ref();
-    let subscriptions = match given {
-        Some(given) => vec![given],
-        None => Subscription::load_all(state).await?,
-    };
-    if subscriptions.is_empty() {
-        let remedy = "Give SOURCE and MIRROR, or run `lakemirror subscribe` first";
-        let problem = Problem::invalid(app.state_location()?, "it holds no subscription", remedy);
-        return Err(Failure::usage(problem));
-    }
-    let records = watcher.runner.stop.unless_stopped(state.tables());
-    let Some(records) = records.await.transpose()? else {
-        return Ok(Exit::Success);
-    };
-    let mut starts = Vec::new();
-    for subscription in subscriptions {
-        let mut subscription = Arc::new(subscription);
-        let survey = async {
-            app.check_role(&mut subscription).await;
-            tables::survey(app, &records, &subscription).await
-        };
-        match watcher
-            .runner
-            .stop
-            .unless_stopped(survey)
-            .await
-            .transpose()?
-        {
-            Some(survey) => starts.push((subscription, survey)),
-            None => return Ok(Exit::Success),
-        }
-    }
-    // A source that was never readable is more likely mistyped than away.
-    if starts
-        .iter()
-        .all(|(_, it)| it.tables.is_empty() && !it.problems.is_empty())
-    {
-        let problems = starts.iter().flat_map(|(_, survey)| &survey.problems);
-        problems.for_each(|problem| app.output.error(problem));
-        return Ok(Exit::Trouble);
-    }
-    let watches = starts
-        .into_iter()
-        .map(|(it, survey)| watcher.watch(it, survey));
-    futures::future::join_all(watches).await;
-    Ok(Exit::Success)
-}
-
 #[derive(Clone)]
-struct Watcher {
-    runner: Runner,
-    every: Duration,
+pub struct Watcher {
+    pub runner: Runner,
+    pub cadence: Cadence,
+    pub board: Arc<Board>,
+    pub meter: Meter,
     checks: Arc<Semaphore>,
 }
 
 impl Watcher {
+    pub fn new(mut runner: Runner, cadence: Cadence) -> Self {
+        let board = Arc::new(Board::default());
+        runner.engine = runner.engine.with_observer(board.clone());
+        Self {
+            runner,
+            cadence,
+            board,
+            meter: Meter::default(),
+            checks: Arc::new(Semaphore::new(PARALLEL_TABLES)),
+        }
+    }
+
     /// Gives each table a task of its own, so that a slow one delays no other.
-    async fn watch(&self, subscription: Arc<Subscription>, survey: Survey) {
+    pub async fn watch(&self, subscription: Arc<Subscription>, survey: Survey) {
         let Runner { app, stop, .. } = &self.runner;
         let Survey {
             mut tables,
@@ -135,7 +56,8 @@ impl Watcher {
             subscription.source
         ));
         let (mut followed, mut followers) = (BTreeMap::new(), JoinSet::new());
-        let (mut reported, mut rest) = (Vec::new(), self.every);
+        let (mut reported, mut rest) = (Vec::new(), self.cadence.shortest_rest());
+        let (searcher, tally) = self.meter.attach(&app.stateless);
         loop {
             for Table { path, format } in tables {
                 if followed.insert(path.clone(), format.clone()).is_none() {
@@ -151,34 +73,51 @@ impl Watcher {
             reported = problems;
 
             stop.sleep(rest).await;
+            stop.unless_stopped(self.cadence.turn(tally.take_bill()))
+                .await;
             while let Some(ended) = followers.try_join_next() {
                 followed
                     .remove(&ended.unwrap_or_else(|it| std::panic::resume_unwind(it.into_panic())));
             }
             let (started, search) = (
                 Instant::now(),
-                app.stateless.tables_in_source(&subscription, &followed),
+                searcher.tables_in_source(&subscription, &followed),
             );
             (tables, problems) = match stop.unless_stopped(search).await {
                 Some(Ok(found)) => (found.tables, found.problems),
                 Some(Err(problem)) => (Vec::new(), vec![problem]),
                 None => break,
             };
-            rest = self.every.max(started.elapsed() * SEARCH_REST);
+            rest = (self.cadence.shortest_rest()).max(started.elapsed() * SEARCH_REST);
         }
         followers.join_all().await;
     }
 
     /// Runs until a signal, or until a table that was never mirrored goes away. Returns its path.
-    async fn follow(self, mut target: Target) -> String {
+    async fn follow(mut self, mut target: Target) -> String {
+        let tally;
+        (self.runner.engine, tally) = self.meter.attach(&self.runner.engine);
+        self.board.add(&target, tally.clone());
         let Runner { engine, stop, .. } = &self.runner;
         let mut last: Option<TableResult> = None;
         let (mut depth, mut polling) = (Some(Depth::Full), Polling::default());
+        let mut changed = now();
         loop {
             if let Some(depth) = depth {
                 let mut result = self.runner.settle(&target, depth).await;
                 result.time = Some(now());
                 self.report(&result, last.as_ref());
+                self.board.passed(&target, &result);
+                let has_worked = result.totals != Totals::default();
+                match last {
+                    None => changed = last_commit_time(&result),
+                    Some(_) if has_worked => changed = now(),
+                    Some(_) => {}
+                }
+                // Only asking in vain is paid for with a rest.
+                if last.is_none() || has_worked || result.scrub.is_some() {
+                    tally.take_bill();
+                }
                 let is_stuck = result.problem.is_some() || result.is_no_table;
                 polling.passed(depth, is_stuck || result.state == TableState::Promoted);
                 if is_stuck {
@@ -191,6 +130,7 @@ impl Watcher {
                             if result.generation == 0
                                 && engine.state.forget(&target.mirror()).await.is_ok() =>
                         {
+                            self.board.remove(&target.mirror());
                             break;
                         }
                         _ => {}
@@ -198,14 +138,18 @@ impl Watcher {
                 }
                 last = Some(result);
             }
-            stop.sleep(self.every).await;
             let poll = async {
+                let idle_for = (now() - changed).to_std().unwrap_or_default();
+                self.cadence.rest(tally.take_bill(), idle_for).await;
                 let _slot = self.checks.acquire().await;
                 polling.poll(engine, &target).await
             };
             match stop.unless_stopped(poll).await {
                 Some(due) => depth = due,
                 None => break,
+            }
+            if depth == Some(Depth::Event) {
+                self.board.fell_behind(&target.mirror());
             }
         }
         target.table.path
@@ -233,4 +177,11 @@ impl Watcher {
             result.print_problems(output);
         }
     }
+}
+
+/// A table whose last commit has no time in its name counts as idle until it changes.
+fn last_commit_time(result: &TableResult) -> Time {
+    let named = result.last_instant.as_deref().and_then(parse_digits);
+    // A writer whose clock runs ahead of UTC names a time that is still to come.
+    named.unwrap_or(Time::UNIX_EPOCH).min(now())
 }
