@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use lakemirror_engine::{Context, Depth, Next, Plan, Reader, Result, Stage, Write};
+use lakemirror_engine::{Context, Depth, Next, Plan, Result, Stage, Write};
 
 use super::cursor::{
     forget_metadata_table, idle, marked_indexes, set_index_definitions, set_marked_indexes,
@@ -31,6 +31,8 @@ struct Queue<'p> {
     table: &'p TableDiff,
     completions: VecDeque<&'p InstantFile>,
     pending: Vec<&'p InstantFile>,
+    /// Cleans that the plan has published, and not yet applied.
+    cleans: Vec<&'p InstantFile>,
 }
 
 impl<'p> Queue<'p> {
@@ -40,6 +42,7 @@ impl<'p> Queue<'p> {
             table,
             completions: table.diff.completions().into(),
             pending: additions.filter(|file| !file.is_completed()).collect(),
+            cleans: Vec::new(),
         }
     }
 
@@ -120,15 +123,10 @@ impl<'a> Advance<'a> {
             self.push(table.nest(stages));
         }
         let (mut commits, mut deltas) = (Queue::new(data), metadata.map(Queue::new));
-        for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
-            let table = queue.table;
-            for clean in cleaning::unfinished(table, self.context.cursor) {
-                self.clean(table, &table.observed.mirror.reader, clean, Vec::new())
-                    .await?;
-                self.push(queue.copy_pending(|it| it.id() == clean.id()));
-            }
-        }
         self.publish_all(&mut commits, &mut deltas).await?;
+        for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
+            self.apply_cleans(queue).await?;
+        }
         self.remove_auxiliary();
         // The metadata table's pending files go first: Hudi 1.x trusts a deltacommit that is not
         // pending in the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
@@ -197,7 +195,7 @@ impl<'a> Advance<'a> {
                 return Ok(());
             };
             self.publish(commits, commit, deltas.as_mut()).await?;
-            if self.writes >= self.context.settings.files_per_plan.get() {
+            if self.is_full() {
                 return Err(Stop::Full);
             }
         }
@@ -243,39 +241,48 @@ impl<'a> Advance<'a> {
         stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
         let dropped = replaced::removed_by_the_source(table, &files.dropped).await?;
         stages.add(Step::RemoveSuperseded, dropped);
+        self.push(table.nest(stages));
         match file.name.action {
-            Action::Clean => {
-                self.clean(table, &table.source().reader, file, stages)
-                    .await?
+            Action::Clean if file.lacks_content() => {
+                return Err(Stop::Stuck(table.role(), RebuildReason::Unreadable));
             }
-            _ => self.push(table.nest(stages)),
+            Action::Clean => queue.cleans.push(file),
+            // Only now, so that the replica never holds a plan that a writer could run.
+            _ => self.push(queue.copy_pending(|it| it.id() == file.id())),
         }
-        // Only now, so that the replica never holds a plan that a writer could run.
-        self.push(queue.copy_pending(|it| it.id() == file.id()));
         if file.name.action.is_write() && !table.is_metadata_table() {
             self.plan.last_instant = Some(time.clone());
         }
         Ok(())
     }
 
-    /// `first` publishes the clean. Its deletes follow, so no reader meets a gap unwarned.
-    async fn clean(
-        &mut self,
-        table: &TableDiff,
-        holder: &Reader,
-        clean: &InstantFile,
-        mut first: Vec<Stage>,
-    ) -> Result<(), Stop> {
-        let batches = cleaning::next_batches(self.context, table, holder, clean).await?;
-        let mut batches = batches.ok_or(Stop::Stuck(table.role(), RebuildReason::Unreadable))?;
-        cleaning::note(&mut self.plan.cursor, &batches, table);
-        first.append(&mut batches.stages);
-        self.push(table.nest(first));
-        if !batches.finishes {
-            self.plan.progress = Some(batches.progress);
-            return Err(Stop::Full);
+    /// A clean's deletes follow its completed file, so that no reader meets a gap unwarned, and
+    /// follow all commits, so that none waits for them. Its plan comes last, and marks it as applied.
+    async fn apply_cleans(&mut self, queue: &mut Queue<'a>) -> Result<(), Stop> {
+        let table = queue.table;
+        let earlier = cleaning::unfinished(table, self.context.cursor).into_iter();
+        let earlier = earlier.map(|clean| (&table.observed.mirror.reader, clean));
+        let new = std::mem::take(&mut queue.cleans).into_iter();
+        let new = new.map(|clean| (&table.source().reader, clean));
+        for (holder, clean) in earlier.chain(new).collect::<Vec<_>>() {
+            let batches = cleaning::next_batches(self.context, table, holder, clean).await?;
+            let batches = batches.ok_or(Stop::Stuck(table.role(), RebuildReason::Unreadable))?;
+            cleaning::note(&mut self.plan.cursor, &batches, table);
+            self.push(table.nest(batches.stages));
+            if !batches.finishes {
+                self.plan.progress = Some(batches.progress);
+                return Err(Stop::Full);
+            }
+            self.push(queue.copy_pending(|it| it.id() == clean.id()));
+            if self.is_full() {
+                return Err(Stop::Full);
+            }
         }
         Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.writes >= self.context.settings.files_per_plan.get()
     }
 
     /// Copies the auxiliary files whose instant the replica has by now, if only as pending.
