@@ -41,6 +41,12 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: In scope table, replace a replica whose source was re-created, instead of holding it.
+  RetainDays:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    MaxValue: 3650
+    Description: In scope table, keep the data that leaves a replica this many days, for lakemirror restore. 0 keeps none.
   CleanBatchPartitions:
     Type: Number
     Default: 1000
@@ -462,6 +468,7 @@ Resources:
         Exclude: !Ref Exclude
         Adopt: !Ref Adopt
         FollowRecreated: !Ref FollowRecreated
+        RetainDays: !Ref RetainDays
         CleanBatchPartitions: !Ref CleanBatchPartitions
         EnableEventBridge: !If [UsesEventBridge, !Ref EnableEventBridge, "false"]
         SourceKmsKeyArn: !Ref SourceKmsKeyArn

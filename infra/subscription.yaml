@@ -7,7 +7,7 @@ Metadata:
       - Label: { default: What goes where }
         Parameters: [StackName, SourceBucket, SourcePrefix, MirrorBucket, MirrorPrefix, Scope, Include, Exclude]
       - Label: { default: Behaviour }
-        Parameters: [Adopt, FollowRecreated, CleanBatchPartitions, EnableEventBridge]
+        Parameters: [Adopt, FollowRecreated, RetainDays, CleanBatchPartitions, EnableEventBridge]
       - Label: { default: Access }
         Parameters: [SourceKmsKeyArn, MirrorKmsKeyArn, OperatorArn]
       - Label: { default: Leave empty; template.yaml sets these for its first subscription }
@@ -63,6 +63,12 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: In scope table, replace a replica whose source was re-created, instead of holding it.
+  RetainDays:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    MaxValue: 3650
+    Description: In scope table, keep the data that leaves a replica this many days, for lakemirror restore. 0 keeps none.
   CleanBatchPartitions:
     Type: Number
     Default: 1000
@@ -206,6 +212,7 @@ Resources:
       Exclude: !Ref Exclude
       Adopt: !Ref Adopt
       FollowRecreated: !Ref FollowRecreated
+      RetainDays: !Ref RetainDays
       CleanBatchPartitions: !Ref CleanBatchPartitions
       # Not GetAtt, which the emulator cannot answer while it updates a nested stack.
       Role: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/lakemirror/${AWS::Region}/${StackName}${ParentStackName}/mirror/${Role}

@@ -61,6 +61,10 @@ pub struct Rules {
     #[arg(long)]
     pub follow_recreated: bool,
 
+    /// Keep the data that leaves a replica this long, for `restore`; it stays set until you give 0
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub retain: Option<Duration>,
+
     /// Apply a clean in batches of at most N partitions
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = at_least_one)]
     #[arg(default_value_t = Settings::default().clean_batch_partitions)]
@@ -80,6 +84,7 @@ impl Rules {
             exclude: self.globs.exclude.clone(),
             adopt: self.adopt,
             follow_recreated: self.follow_recreated,
+            retain: self.retain,
             settings: Settings {
                 clean_batch_partitions: self.clean_batch_partitions,
                 ..Settings::default()

@@ -19,6 +19,7 @@ NO_DEFAULT_LEFT = BUCKETS | {
     "Exclude": "**/tmp_*",
     "Adopt": "true",
     "FollowRecreated": "true",
+    "RetainDays": "7",
     "CleanBatchPartitions": "7",
     "EnableEventBridge": "false",
     "SourceKmsKeyArn": f"{KEY}a,{KEY}b",

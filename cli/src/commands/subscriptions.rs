@@ -83,6 +83,7 @@ pub fn describe(subscription: &Subscription) -> Value {
         "exclude": subscription.exclude,
         "adopt": subscription.adopt,
         "follow_recreated": subscription.follow_recreated,
+        "retain_seconds": subscription.retain.map(|it| it.as_secs_f64()),
         "clean_batch_partitions": subscription.settings.clean_batch_partitions,
         "role": subscription.role,
     })
@@ -99,5 +100,10 @@ fn options(subscription: &Subscription) -> String {
             .follow_recreated
             .then(|| "--follow-recreated".to_owned()),
     );
+    let window = subscription.retain.filter(|it| !it.is_zero());
+    options.extend(window.map(|it| match it.as_secs_f64() / 86_400.0 {
+        days if days.fract() == 0.0 => format!("--retain {days}d"),
+        _ => format!("--retain {}s", it.as_secs_f64()),
+    }));
     options.join(" ")
 }

@@ -1,6 +1,7 @@
 //! The resource's properties. Each is a string, but Terraform sends globs as lists.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use lakemirror_engine::{Location, Problem, Result, Scope, Subscription};
 use serde_json::Value;
@@ -27,6 +28,8 @@ impl Properties {
         if let Some(size) = fields.parsed("CleanBatchPartitions", "a whole number above 0")? {
             subscription.settings.clean_batch_partitions = size;
         }
+        let days: Option<u32> = fields.parsed("RetainDays", "a whole number of days")?;
+        subscription.retain = days.map(|days| Duration::from_secs(86_400) * days);
         subscription.role = role(json).map(str::to_owned);
         subscription.validate()?;
         Ok(Self {
@@ -138,6 +141,8 @@ mod tests {
             ("CleanBatchPartitions", "0", "CleanBatchPartitions"),
             ("CleanBatchPartitions", "-1", "CleanBatchPartitions"),
             ("CleanBatchPartitions", "1.5", "CleanBatchPartitions"),
+            ("RetainDays", "-1", "RetainDays"),
+            ("RetainDays", "7", "no data to retain"),
             ("Scope", "all", "Scope"),
             ("Adopt", "yes", "Adopt"),
             ("Source", "", "Source"),

@@ -25,6 +25,7 @@ resource "aws_lambda_invocation" "subscribe" {
       Exclude              = var.exclude
       Adopt                = tostring(var.adopt)
       FollowRecreated      = tostring(var.follow_recreated)
+      RetainDays           = tostring(var.retain_days)
       CleanBatchPartitions = tostring(var.clean_batch_partitions)
       NotificationRole     = join("", aws_iam_role.notifications[*].arn)
     })

@@ -88,6 +88,17 @@ variable "follow_recreated" {
   default     = false
 }
 
+variable "retain_days" {
+  description = "In scope table, keep the data that leaves a replica this many days, for lakemirror restore. 0 keeps none."
+  type        = number
+  default     = 0
+
+  validation {
+    condition     = var.retain_days >= 0 && var.retain_days <= 3650 && var.retain_days % 1 == 0
+    error_message = "Give a whole number from 0 to 3650."
+  }
+}
+
 variable "clean_batch_partitions" {
   description = "The most partitions in one batch of a clean."
   type        = number

@@ -10,6 +10,7 @@ pub use crate::mirror::marker::{self, Marker};
 pub use crate::problem::{Problem, ProblemKind, Result};
 pub use crate::state::StateStore;
 pub use crate::state::checkpoint::{Checkpoint, TableState};
+pub use crate::state::kept::{Amount, KeptData, Retention};
 pub use crate::state::scrubs::{Scrub, ScrubSchedule, Scrubs};
 pub use crate::state::subscription::{Subscription, Table};
 pub use crate::storage::location::{self, Location};

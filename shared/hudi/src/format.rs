@@ -47,6 +47,10 @@ impl Format for Hudi {
         routing::enclosing_table(path)
     }
 
+    fn is_data(&self, key: &str) -> bool {
+        !key.starts_with(META)
+    }
+
     async fn is_table(&self, _folder: &Reader, first_page: &Page) -> Result<bool> {
         Ok(first_page.folders.iter().any(|folder| folder == META))
     }

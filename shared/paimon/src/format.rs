@@ -7,6 +7,7 @@ use lakemirror_engine::store::{ListRequest, Page};
 use lakemirror_engine::verification::{Check, LeftBehind};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
+use crate::layout::Tier;
 use crate::names::{BRANCHES, Branch, Item, MANIFESTS, Name, split_branch};
 use crate::records::Records;
 use crate::step::Step;
@@ -30,6 +31,10 @@ impl Format for Paimon {
     fn enclosing_table<'p>(&self, path: &'p str) -> Option<&'p str> {
         let (table, branch) = split_branch(path);
         (branch != Branch::Main).then_some(table)
+    }
+
+    fn is_data(&self, key: &str) -> bool {
+        Name::parse(key).is_none() && Tier::of(key) == Tier::Data
     }
 
     async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool> {

@@ -121,6 +121,7 @@ impl Engine {
             planned = None;
         }
         if marker.redo {
+            writer.retain_as(&marker, true)?;
             writer.apply_redo(marker.generation).await?;
             marker.redo = false;
             etag = writer.put_marker(&marker, Some(&etag)).await?;

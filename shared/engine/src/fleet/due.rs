@@ -6,6 +6,7 @@ use crate::format::Depth;
 use crate::problem::Result;
 use crate::state::TableRecord;
 use crate::state::checkpoint::{Checkpoint, TableState};
+use crate::state::kept::Retention;
 use crate::state::subscription::{Subscription, Table};
 
 /// An idle table gets a full pass after this many polls, which also repairs its mirror.
@@ -22,7 +23,7 @@ pub(super) enum Due {
     Unfinished,
     /// It is held or has failed.
     Stuck,
-    /// A resync, a scrub, a new scope or a pass that broke off calls for a full comparison.
+    /// A resync, a scrub, an expiry, a new scope or a pass that broke off calls for a full comparison.
     Owed,
 }
 
@@ -37,11 +38,16 @@ impl Engine {
         let is_running = record.lease.as_ref().map(|lease| lease.is_live(now));
         let is_scrub_due = is_running.is_none()
             && (self.scrubs).is_due(&record.mirror, checkpoint.scope, &checkpoint.scrubs, now);
+        let retention = checkpoint.kept.as_ref().map(|it| it.retention);
+        let is_expiry_due = is_running.is_none()
+            && (Retention::after(retention, subscription.retain) != retention
+                || checkpoint.kept.as_ref().is_some_and(|it| it.is_due(now)));
         match record.state() {
             TableState::Paused | TableState::Promoted => None,
             _ if record.pending_resync().is_some() || is_running == Some(false) => Some(Due::Owed),
             _ if checkpoint.scope != subscription.scope => Some(Due::Owed),
             TableState::InSync if is_scrub_due => Some(Due::Owed),
+            TableState::InSync | TableState::Behind if is_expiry_due => Some(Due::Owed),
             TableState::InSync => match self.is_unchanged(subscription, table, checkpoint).await {
                 Ok(true) => None,
                 Ok(false) => Some(Due::Changed),

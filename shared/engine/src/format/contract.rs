@@ -38,6 +38,12 @@ pub trait Format: Send + Sync {
         None
     }
 
+    /// Whether `key`, relative to its table, holds rows or is needed to read them. A retention keeps
+    /// such files when they leave; metadata that has no other home is set aside by the plans.
+    fn is_data(&self, _key: &str) -> bool {
+        false
+    }
+
     /// Whether `folder` is a table, given the first page of its delimited listing.
     async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool>;
 

@@ -8,12 +8,14 @@ use crate::clock::Time;
 use crate::format::Scope;
 use crate::problem::{Problem, Result};
 use crate::state::is_shared_kind;
+use crate::state::kept::Retention;
 use crate::storage::location::Location;
 use crate::storage::reader::Reader;
 use crate::storage::reserved;
 
 pub const MARKER_VERSION: u32 = 1;
 const MARKER_LIMIT: u64 = 1 << 20;
+const RETENTION: &str = "retention";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,6 +80,18 @@ impl Marker {
             None if self.retiring => Phase::Retiring,
             None if self.adopting => Phase::Adopting,
             None => Phase::Following,
+        }
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        Retention::deserialize(self.unknown.get(RETENTION)?).ok()
+    }
+
+    /// `asked` is [`crate::Subscription::retain`].
+    pub(crate) fn retain(&mut self, asked: Option<std::time::Duration>) {
+        if let Some(retention) = Retention::after(self.retention(), asked) {
+            let json = serde_json::json!(retention);
+            self.unknown.insert(RETENTION.to_owned(), json);
         }
     }
 

@@ -25,10 +25,11 @@ impl Claim {
     ) -> Result<Self> {
         let source = subscription.source.join(&table.path);
         let Some(StoredMarker { marker, .. }) = &stored else {
-            let marker = Marker {
+            let mut marker = Marker {
                 adopting: holds_files(subscription, mirror).await?,
                 ..Marker::new(source, &table.format, subscription.scope, state_store)
             };
+            marker.retain(subscription.retain);
             return Ok(Self { marker, stored });
         };
         let mut marker = marker.clone();
@@ -56,6 +57,7 @@ impl Claim {
             }
             _ => {}
         }
+        marker.retain(subscription.retain);
         Ok(Self { marker, stored })
     }
 

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::engine::FENCE_INTERVAL;
-use crate::format::plan::{Next, Plan, Stage, StepKind};
+use crate::format::cursor::Cursor;
+use crate::format::plan::{Cause, Next, Plan, Stage, StepKind};
 use crate::mirror::marker::{Marker, StoredMarker};
 use crate::mirror::ownership::Claim;
 use crate::pass::decide::{Action, Aim};
 use crate::pass::fan_out;
+use crate::pass::retention::SLICE;
 use crate::pass::table::{Pass, Tenant};
 use crate::pass::writer::Halt;
 use crate::problem::{Problem, Result};
@@ -19,6 +21,15 @@ use crate::state::{Saved, Then};
 const KEPT_WARNINGS: usize = 8;
 /// A finished share wakes nobody, and neither does a source that a scrub waits for.
 const POLL: Duration = Duration::from_secs(5);
+/// Round trips of keeping between two looks at the clock.
+const ROUNDS_PER_CHUNK: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Landed {
+    All,
+    /// The rest of a clean gave way to a newer commit, and is left to the next plan.
+    Part,
+}
 
 impl Pass<'_> {
     pub async fn round(&mut self, aim: Aim) -> Result<Next, Halt> {
@@ -58,7 +69,7 @@ impl Pass<'_> {
             }
             Action::Retire(stages) => {
                 self.begin(claim).await?;
-                (self.apply_stages(claim, &stages, claim.marker.generation)).await?;
+                (self.apply_stages(claim, &stages, claim.marker.generation, None)).await?;
                 claim.marker.generation += 1;
                 claim.marker.retiring = true;
                 self.store(claim).await?;
@@ -68,7 +79,8 @@ impl Pass<'_> {
                 self.forget_cursor();
                 self.checkpoint.last_instant = None;
                 let old = claim.marker.generation.saturating_sub(1);
-                self.apply_stages(claim, &clearing.stages, old).await?;
+                self.apply_stages(claim, &clearing.stages, old, None)
+                    .await?;
                 if clearing.is_last {
                     claim.marker.retiring = false;
                     self.format.name().clone_into(&mut claim.marker.format);
@@ -82,7 +94,9 @@ impl Pass<'_> {
     async fn apply(&mut self, claim: &mut Claim, plan: Plan) -> Result<Next, Halt> {
         self.note(&plan);
         self.writer.gives_way_at = self.backfill_until.filter(|_| plan.backfill);
-        self.write(claim, &plan).await?;
+        if self.write(claim, &plan).await? == Landed::Part {
+            return Ok(Next::More);
+        }
         if plan.last_instant.is_some() || plan.next == Next::Done {
             self.checkpoint.last_instant = plan.last_instant;
         }
@@ -116,7 +130,9 @@ impl Pass<'_> {
             scrub.mended += self.mended - self.credited;
             self.credited = self.mended;
         }
-        written?;
+        if written? == Landed::Part {
+            return Ok(Next::More);
+        }
         self.checkpoint.interrupted = false;
         match plan.next {
             Next::Done => {
@@ -133,7 +149,7 @@ impl Pass<'_> {
     }
 
     /// Makes all of a plan's writes, and takes its cursor.
-    async fn write(&mut self, claim: &mut Claim, plan: &Plan) -> Result<(), Halt> {
+    async fn write(&mut self, claim: &mut Claim, plan: &Plan) -> Result<Landed, Halt> {
         if !plan.is_empty() || !claim.is_stored() {
             self.begin(claim).await?;
         }
@@ -148,7 +164,11 @@ impl Pass<'_> {
             self.save().await?;
             fan_out::hand_out(self.engine, self.request, generation, &plan.shared).await?;
         }
-        self.apply_stages(claim, &plan.stages, generation).await?;
+        let seen = (plan.next == Next::Done && plan.redo.is_empty()).then_some(&plan.cursor);
+        let applied = self.apply_stages(claim, &plan.stages, generation, seen);
+        if applied.await? == Landed::Part {
+            return Ok(Landed::Part);
+        }
         if !plan.redo.is_empty() {
             self.writer.store_redo(&plan.redo).await?;
             claim.marker.redo = true;
@@ -157,7 +177,7 @@ impl Pass<'_> {
         }
         self.checkpoint.cursor = plan.cursor.clone();
         self.checkpoint.handing_out = None;
-        Ok(())
+        Ok(Landed::All)
     }
 
     async fn withdraw_shares(&mut self, since: Time) -> Result<Next, Halt> {
@@ -249,27 +269,48 @@ impl Pass<'_> {
         self.writer.clear_work().await
     }
 
-    /// What the stages keep is filed under `generation`.
+    /// What the stages keep is filed under `generation`. Keeping what a clean removes takes a copy
+    /// for each file, so it stops once the source is no longer as the cursor `seen` has it.
     async fn apply_stages(
         &mut self,
         claim: &Claim,
         stages: &[Stage],
         generation: u32,
-    ) -> Result<(), Halt> {
+        seen: Option<&Cursor>,
+    ) -> Result<Landed, Halt> {
+        let mut looked = self.now();
         for stage in stages {
-            self.check_fence(claim).await?;
-            let before = self.writer.totals().objects();
-            let applied = self.writer.apply(&stage.writes, generation).await;
-            if self.format.step_kind(stage) == Some(StepKind::Mend) {
-                self.mended += self.writer.totals().objects() - before;
+            let kind = self.format.step_kind(stage);
+            let seen = seen.filter(|_| {
+                kind == Some(StepKind::Discard(Cause::Cleaned))
+                    && !self.writer.leaving(&stage.writes).is_empty()
+            });
+            let most = seen.map_or(usize::MAX, |_| self.engine.concurrency * ROUNDS_PER_CHUNK);
+            for writes in stage.writes.chunks(most) {
+                self.check_fence(claim).await?;
+                let (before, keeps) = (
+                    self.writer.totals().objects(),
+                    !self.writer.leaving(writes).is_empty(),
+                );
+                let applied = self.writer.apply(writes, generation).await;
+                if kind == Some(StepKind::Mend) {
+                    self.mended += self.writer.totals().objects() - before;
+                }
+                applied?;
+                if let Some(seen) = seen.filter(|_| keeps && self.now() >= looked + SLICE) {
+                    let scope = self.request.subscription.scope;
+                    if !self.format.is_unchanged(&self.source, scope, seen).await? {
+                        return Ok(Landed::Part);
+                    }
+                    looked = self.now();
+                }
             }
-            applied?;
             if let Some(cursor) = &stage.cursor {
                 self.checkpoint.cursor = cursor.clone();
                 self.save().await?;
             }
         }
-        Ok(())
+        Ok(Landed::All)
     }
 
     async fn check_fence(&mut self, claim: &Claim) -> Result<(), Halt> {

@@ -59,6 +59,7 @@ impl Pass<'_> {
             state,
         );
         let claim = claim.await?;
+        self.retain_as(&claim.marker)?;
         let action = match (claim.marker.phase(), self.checkpoint.handing_out) {
             (Phase::Promoted | Phase::Promoting, _) => Action::StayPromoted,
             (_, Some(since)) => Action::WithdrawShares(since),

@@ -5,6 +5,7 @@ mod decide;
 mod fan_out;
 pub mod lease;
 mod preview;
+mod retention;
 mod retire;
 pub mod run;
 mod table;

@@ -20,8 +20,8 @@ use crate::state::{Saved, Then};
 const FRUITLESS_ROUNDS: u32 = 8;
 /// Times that one caller goes again for others, so that it gets to acknowledge its own messages.
 const DIRTY_ROUNDS: u32 = 20;
-/// A pass starts no piece of a scrub after this long, so that a pause or a resync is noticed.
-const SCRUB_SLICE: Duration = Duration::from_secs(300);
+/// A pass starts no piece of a scrub or an expiry after this long, so that a pause is noticed.
+const UPKEEP_SLICE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Passed {
     pub report: Report,
@@ -102,12 +102,18 @@ impl Pass<'_> {
             if again == 1 && ended == Ok(Next::Done) && self.owes_scrub() {
                 ended = self.scrub().await;
             }
+            if again == 1 {
+                ended = self.expire_beside(ended).await;
+            }
+            self.record_kept();
             let (mut outcome, mut then) = self.conclude(ended);
             let is_last = again == DIRTY_ROUNDS && then == Then::ReleaseIfClean;
             if is_last {
                 then = Then::Release;
             }
-            if outcome == Outcome::Settled && (is_last || self.owes_scrub()) {
+            let is_expiring = (self.checkpoint.kept.as_ref()).is_some_and(|it| it.expiry.is_some());
+            let owes_work = self.owes_scrub() || (is_expiring && self.owes_expiry());
+            if outcome == Outcome::Settled && (is_last || owes_work) {
                 outcome = Outcome::Unfinished(Duration::ZERO);
             }
             self.fill(report, outcome);
@@ -176,12 +182,37 @@ impl Pass<'_> {
         self.checkpoint.state == TableState::InSync && self.scrub_is_due()
     }
 
-    /// Scrubs for a slice of time, with an ordinary plan after each piece so that commits flow.
-    async fn scrub(&mut self) -> Result<Next, Halt> {
-        // Ending well within the budget lets the pass go again for the events that met its lease.
+    /// Ending well within the budget lets the pass go again for the events that met its lease.
+    fn end_of_upkeep(&self) -> Time {
         let began = self.now();
         let half = (self.holder.budget.stop_at).map(|stop_at| began + (stop_at - began) / 2);
-        let until = half.unwrap_or(Time::MAX_UTC).min(began + SCRUB_SLICE);
+        half.unwrap_or(Time::MAX_UTC).min(began + UPKEEP_SLICE)
+    }
+
+    /// Expires kept data, also on a table that waits or is held. One in sync follows its source
+    /// between two slices.
+    async fn expire_beside(&mut self, mut ended: Result<Next, Halt>) -> Result<Next, Halt> {
+        let until = self.end_of_upkeep();
+        while self.owes_expiry() && matches!(ended, Ok(_) | Err(Halt::Failed(_))) {
+            match (self.expire().await, &ended) {
+                (Ok(()), _) => {}
+                (Err(Halt::Failed(_) | Halt::BudgetSpent), Err(_)) => break,
+                (Err(halt), _) => return Err(halt),
+            }
+            let is_over = (self.checkpoint.kept.as_ref()).is_none_or(|it| it.expiry.is_none());
+            if is_over || self.now() >= until {
+                break;
+            }
+            if ended == Ok(Next::Done) {
+                ended = self.converge().await;
+            }
+        }
+        ended
+    }
+
+    /// Scrubs for a slice of time, with an ordinary plan after each piece so that commits flow.
+    async fn scrub(&mut self) -> Result<Next, Halt> {
+        let until = self.end_of_upkeep();
         loop {
             let started = self.now();
             (self.checkpoint.scrubs.unfinished).get_or_insert_with(|| Scrub {

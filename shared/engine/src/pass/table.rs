@@ -48,6 +48,8 @@ pub(super) struct Pass<'a> {
     pub mended: u64,
     /// How many of them a scrub's record counts already.
     pub credited: u64,
+    /// A round has found the marker to be this table's, and to name a retention.
+    pub retains: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -84,6 +86,7 @@ impl<'a> Pass<'a> {
             backfill: false,
             mended: 0,
             credited: 0,
+            retains: false,
         })
     }
 

@@ -8,6 +8,7 @@ use crate::clock::Time;
 use crate::format::Scope;
 use crate::format::cursor::Cursor;
 use crate::problem::Problem;
+use crate::state::kept::KeptData;
 use crate::state::scrubs::Scrubs;
 use crate::storage::location::Location;
 
@@ -86,6 +87,9 @@ pub struct Checkpoint {
     pub waiting_since: Option<Time>,
     #[serde(skip_serializing_if = "Scrubs::is_empty")]
     pub scrubs: Scrubs,
+    /// `None` for a replica that has never had a retention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<KeptData>,
     /// When the last resync that was finished had been requested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resynced: Option<Time>,

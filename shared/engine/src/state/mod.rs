@@ -1,6 +1,7 @@
 //! What is kept beside the mirrors: leases, checkpoints and subscriptions.
 
 pub(crate) mod checkpoint;
+pub(crate) mod kept;
 pub(crate) mod scrubs;
 mod store;
 pub(crate) mod subscription;

@@ -1,10 +1,13 @@
 //! Which tables go where.
 
+use std::time::Duration;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Scope, Settings};
 use crate::problem::{Problem, Result};
+use crate::state::kept::seconds::LONGEST;
 use crate::state::store::{StateStore, TableRecord, load_all, load_each};
 use crate::storage::location::Location;
 use crate::storage::reserved::short_digest;
@@ -31,6 +34,10 @@ pub struct Subscription {
     /// In scope `table`, replace the replica when the source is re-created, instead of holding.
     #[serde(default)]
     pub follow_recreated: bool,
+    /// How long to keep the data that leaves a replica. Zero ends that, and `None` leaves each
+    /// replica's retention as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retain: Option<Duration>,
     #[serde(default)]
     pub settings: Settings,
     /// The identity that reads the source and writes the mirror, if not the caller's own: on AWS,
@@ -58,6 +65,7 @@ impl Subscription {
             exclude: Vec::new(),
             adopt: false,
             follow_recreated: false,
+            retain: None,
             settings: Settings::default(),
             role: None,
         }
@@ -75,6 +83,18 @@ impl Subscription {
                 format!("the mirror overlaps its source {}", self.source),
                 "Choose a mirror that is neither inside the source nor above it",
             ));
+        }
+        let window = self.retain.unwrap_or_default();
+        if !window.is_zero() && self.scope == Scope::Timeline {
+            return Err(Problem::refused(
+                &self.mirror,
+                "a mirror in scope `timeline` has no data to retain",
+                "Use scope `table`, or leave the retention out",
+            ));
+        }
+        if window > LONGEST {
+            let cause = "the retention is longer than 3,650 days";
+            return Err(Problem::refused(&self.mirror, cause, "Give a shorter one"));
         }
         self.filter().map(drop)
     }

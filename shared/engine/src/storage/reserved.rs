@@ -5,12 +5,18 @@
 
 use sha2::{Digest, Sha256};
 
+use crate::clock::Time;
 use crate::storage::store::Transfer;
 
 pub const FOLDER: &str = ".lakemirror/";
 pub const MARKER: &str = ".lakemirror/marker.json";
 pub const ASIDE: &str = ".lakemirror/aside/";
 pub const GENERATIONS: &str = ".lakemirror/generations/";
+/// Data that left a replica, until it expires.
+pub const KEPT: &str = ".lakemirror/kept/";
+/// One record for each purge.
+pub const PURGES: &str = ".lakemirror/purges/";
+const LEFT_AT: &str = "%Y%m%d%H%M%S%3f";
 /// The redo plan and what it needs; emptied when the plan is finished.
 pub const WORK: &str = ".lakemirror/work/";
 pub const REDO: &str = ".lakemirror/work/redo.json";
@@ -21,12 +27,32 @@ pub fn is_reserved(key: &str) -> bool {
 
 /// Where an undone or overwritten object is kept. Other bytes get another name.
 pub fn aside(generation: u32, object: &Transfer) -> String {
-    let tag = short_digest(&format!(
-        "{}/{}",
-        object.etag.as_deref().unwrap_or(""),
-        object.size
-    ));
-    format!("{ASIDE}{generation}/{}~{tag}", encode(&object.key))
+    format!("{ASIDE}{}", tagged(generation, object))
+}
+
+/// Where data that leaves a replica is kept. The moment is in the name, as a folder's copy has the
+/// time of its original.
+pub(crate) fn kept(generation: u32, object: &Transfer, left: Time) -> String {
+    let start = kept_prefix(generation, object);
+    format!("{start}{}", left.format(LEFT_AT))
+}
+
+/// What every kept copy of these bytes starts with.
+pub(crate) fn kept_prefix(generation: u32, object: &Transfer) -> String {
+    format!("{KEPT}{}-", tagged(generation, object))
+}
+
+/// When an object under [`KEPT`] left the table.
+pub fn left_at(kept: &str) -> Option<Time> {
+    let (_, digits) = kept.strip_prefix(KEPT)?.rsplit_once('-')?;
+    let time = chrono::NaiveDateTime::parse_from_str(digits, LEFT_AT);
+    Some(time.ok()?.and_utc())
+}
+
+fn tagged(generation: u32, object: &Transfer) -> String {
+    let etag = object.etag.as_deref().unwrap_or("");
+    let tag = short_digest(&format!("{etag}/{}", object.size));
+    format!("{generation}/{}~{tag}", encode(&object.key))
 }
 
 /// Where an object of a retired generation is kept.
@@ -42,11 +68,10 @@ pub(crate) fn deferred(name: &str) -> String {
     format!("{WORK}deferred/{}.json", encode(name))
 }
 
-/// The generation and original key of something set aside or retired.
+/// The generation and original key of something set aside, retired or kept.
 pub fn original(kept: &str) -> Option<(u32, String)> {
-    let rest = kept
-        .strip_prefix(ASIDE)
-        .or_else(|| kept.strip_prefix(GENERATIONS))?;
+    let folders = [ASIDE, GENERATIONS, KEPT];
+    let rest = folders.iter().find_map(|it| kept.strip_prefix(it))?;
     let (generation, rest) = rest.split_once('/')?;
     let (encoded, _tag) = rest.rsplit_once('~')?;
     let decode = |segment: &str| {
@@ -66,6 +91,12 @@ pub fn short_digest(text: &str) -> String {
     let first_bytes = Sha256::digest(text).into_iter().take(6);
     let number = first_bytes.fold(0u64, |number, byte| number << 8 | u64::from(byte));
     format!("{number:012x}")
+}
+
+/// Stands for `text` in a set that is too large to hold the texts themselves.
+pub fn fingerprint(text: &str) -> u128 {
+    let first_bytes = Sha256::digest(text).into_iter().take(16);
+    first_bytes.fold(0, |number, byte| number << 8 | u128::from(byte))
 }
 
 fn encode(key: &str) -> String {
@@ -89,7 +120,12 @@ mod tests {
         fn a_kept_name_hides_its_segments_and_reads_back(key in "([.a~_/]|%2E|%25|%){1,12}") {
             let kept = retired(3, &key);
             assert!(!kept.contains("/."));
-            assert_eq!(original(&kept), Some((3, key)));
+            assert_eq!(original(&kept), Some((3, key.clone())));
+
+            let left = Time::from_timestamp_millis(1_800_000_000_123).unwrap();
+            let object = Transfer { key: key.clone(), size: 1, etag: None };
+            let expiring = super::kept(3, &object, left);
+            assert_eq!((original(&expiring), left_at(&expiring)), (Some((3, key)), Some(left)));
         }
     }
 }

@@ -167,6 +167,12 @@ pub trait Store: ReadStore {
 
     /// Deletes at most [`DELETE_BATCH`] keys, in no order.
     async fn delete_many(&self, keys: &[String]) -> StoreResult<()>;
+
+    /// Gives an object another key without copying it. Returns `false`, having done nothing, in a
+    /// store that cannot. An absent object is [`StoreErrorKind::OriginChanged`].
+    async fn rename(&self, _key: &str, _to: &str) -> StoreResult<bool> {
+        Ok(false)
+    }
 }
 
 /// Opens stores. Opening makes no request.

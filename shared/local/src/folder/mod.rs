@@ -149,6 +149,12 @@ impl Store for FolderStore {
         .await
     }
 
+    async fn rename(&self, key: &str, to: &str) -> StoreResult<bool> {
+        let to = to.to_owned();
+        let renamed = self.on_disk(key, move |root, key| write::rename(root, key, &to));
+        renamed.await.map(|()| true)
+    }
+
     async fn delete_many(&self, keys: &[String]) -> StoreResult<()> {
         let (root, keys) = (self.root.clone(), keys.to_vec());
         blocking(move || {

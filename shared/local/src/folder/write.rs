@@ -115,6 +115,23 @@ fn place(draft: &mut Draft, path: &Path, condition: &Condition) -> io::Result<bo
     }
 }
 
+pub fn rename(root: &Root, key: &str, to: &str) -> StoreResult<()> {
+    let (path, target) = (root.path_of("copy", key)?, root.path_of("write", to)?);
+    let moved = despite_pruning(|| {
+        nearest_folder(root, key)?;
+        nearest_folder(root, to)?;
+        if current_etag(&path)?.is_none() {
+            return Ok(false);
+        }
+        fs::create_dir_all(target.parent().unwrap_or(&target))?;
+        fs::rename(&path, &target).map(|()| true)
+    });
+    match moved.map_err(root.failure("copy", key))? {
+        true => Ok(()),
+        false => Err(root.error(StoreErrorKind::OriginChanged, "copy", key, "it is gone")),
+    }
+}
+
 pub fn delete(root: &Root, key: &str, if_match: Option<&str>) -> StoreResult<()> {
     let path = root.path_of("delete", key)?;
     let remove = || {

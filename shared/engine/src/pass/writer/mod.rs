@@ -1,6 +1,7 @@
 //! The one place that writes to a mirror.
 
 mod halt;
+mod keep;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -33,6 +34,7 @@ pub struct Writer<'a> {
     mirror: Arc<dyn Store>,
     table: &'a str,
     totals: Mutex<Totals>,
+    keeping: Mutex<keep::Keeping>,
     /// No write starts after this, whatever the budget allows.
     pub(crate) gives_way_at: Option<Time>,
 }
@@ -59,6 +61,7 @@ impl<'a> Writer<'a> {
             mirror: engine.storage.mirror(mirror)?,
             table,
             totals: Mutex::default(),
+            keeping: Mutex::default(),
             gives_way_at: None,
         })
     }
@@ -107,15 +110,26 @@ impl<'a> Writer<'a> {
             .partition(|write| matches!(write, Write::Delete { if_match: None, .. }));
         let mut jobs: Vec<Job<'_>> = others.into_iter().map(Job::One).collect();
         jobs.extend(deletes.chunks(DELETE_BATCH).map(Job::Deletes));
-        let mut jobs = jobs.into_iter();
+        let leaving = self.leaving(writes).into_iter();
+        self.land(leaving.map(|write| self.keep(write, generation)))
+            .await?;
+        self.land(jobs.into_iter().map(|job| self.run(job, generation)))
+            .await
+    }
+
+    /// Runs requests in parallel, and starts no more once one has failed.
+    pub(crate) async fn land<F>(&self, mut requests: impl Iterator<Item = F>) -> Result<(), Halt>
+    where
+        F: Future<Output = Result<(), Halt>>,
+    {
         let mut running = FuturesUnordered::new();
         let mut halt: Option<Halt> = None;
         loop {
             while matches!(halt, None | Some(Halt::Missing(_)))
                 && running.len() < self.engine.concurrency
-                && let Some(job) = jobs.next()
+                && let Some(request) = requests.next()
             {
-                running.push(self.run(job, generation));
+                running.push(request);
             }
             match running.next().await {
                 None => return halt.map_or(Ok(()), Err),
@@ -148,6 +162,7 @@ impl<'a> Writer<'a> {
     }
 
     fn record(&self, write: &Write) {
+        self.note_landed(write);
         if !reserved::is_reserved(write.key()) {
             self.totals
                 .lock()
