@@ -45,6 +45,11 @@ pub fn scrub(scrub: &Scrub) -> String {
     }
 }
 
+/// `3 files, 1.20 MB`.
+pub fn amount(amount: lakemirror_engine::Amount) -> String {
+    format!("{}, {}", count(amount.files, "file"), bytes(amount.bytes))
+}
+
 pub fn bytes(bytes: u64) -> String {
     DecimalBytes(bytes).to_string()
 }

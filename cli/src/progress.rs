@@ -47,6 +47,10 @@ impl Observer for Progress {
         self.bar.inc_length(plan.writes().count() as u64);
     }
 
+    fn expects(&self, writes: u64) {
+        self.bar.inc_length(writes);
+    }
+
     fn wrote(&self, _mirror: &Location, write: &Write) {
         let before = self.bytes.fetch_add(write.size(), Ordering::Relaxed);
         self.bar.inc(1);

@@ -10,7 +10,10 @@ mod failback;
 mod next_steps;
 mod pause;
 mod promote;
+mod purge;
+mod repair;
 mod report;
+mod restore;
 mod resume;
 mod resync;
 mod splits;
@@ -65,6 +68,9 @@ commands! {
     Verify => verify,
     Promote => promote,
     Failback => failback,
+    Restore => restore,
+    Repair => repair,
+    Purge => purge,
 
     "Look inside tables":
     Timeline => timeline,

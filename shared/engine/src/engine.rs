@@ -46,6 +46,8 @@ pub struct Engine {
 pub trait Observer: Send + Sync {
     fn planned(&self, mirror: &Location, plan: &Plan);
     fn wrote(&self, mirror: &Location, write: &Write);
+    /// A restore, a repair or a purge is about to make this many writes, which no plan holds.
+    fn expects(&self, _writes: u64) {}
 }
 
 /// Who runs a pass, and for how long.

@@ -37,6 +37,7 @@ mod pass;
 
 pub mod failover;
 pub mod fleet;
+pub mod recovery;
 
 mod paths;
 

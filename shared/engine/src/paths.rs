@@ -4,13 +4,13 @@ pub use crate::clock::{Clock, SystemClock, Time};
 pub use crate::engine::{Budget, Engine, Observer, Outcome, Report, Request};
 pub use crate::format::cursor::Cursor;
 pub use crate::format::plan::{Next, Plan, Stage, Write};
-pub use crate::format::totals::Totals;
+pub use crate::format::totals::{Amount, Totals};
 pub use crate::format::{Context, Depth, Format, Formats, Intent, Scope, Settings};
 pub use crate::mirror::marker::{self, Marker};
 pub use crate::problem::{Problem, ProblemKind, Result};
 pub use crate::state::StateStore;
 pub use crate::state::checkpoint::{Checkpoint, TableState};
-pub use crate::state::kept::{Amount, KeptData, Retention};
+pub use crate::state::kept::{KeptData, Retention};
 pub use crate::state::scrubs::{Scrub, ScrubSchedule, Scrubs};
 pub use crate::state::subscription::{Subscription, Table};
 pub use crate::storage::location::{self, Location};
@@ -36,6 +36,12 @@ pub mod history {
 
 pub mod margin {
     pub use crate::format::margin::*;
+}
+
+pub mod past {
+    pub use crate::format::past::*;
+    pub use crate::storage::holdings::{Held, Holdings, Place};
+    pub use crate::storage::spool::{Spool, Spot};
 }
 
 pub mod plan {

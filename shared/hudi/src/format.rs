@@ -1,8 +1,11 @@
 //! Hudi behind the engine's seam.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
 use lakemirror_engine::margin::Margin;
+use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::Page;
@@ -15,7 +18,7 @@ use crate::table::layout::{
     INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, VERSION_FILE, file_name,
 };
 use crate::table::timeline::{InstantName, State};
-use crate::{activity, failover, plan, routing, verify};
+use crate::{activity, failover, past, plan, routing, verify};
 
 /// Apache Hudi, table versions 3 to 9.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +32,14 @@ impl Format for Hudi {
 
     async fn history(&self, table: &Reader, query: &Query) -> Result<History> {
         activity::read(table, query).await
+    }
+
+    async fn past(
+        &self,
+        holdings: Arc<Holdings>,
+        generation: u32,
+    ) -> Result<Option<Box<dyn Past>>> {
+        past::read(holdings, generation).await
     }
 
     fn table_of<'k>(&self, key: &'k str) -> Option<&'k str> {

@@ -3,8 +3,8 @@
 //! [`Hudi`] observes a source and its mirror and plans the writes. The public modules decode.
 //!
 //! Imports run one way: `codec` turns bytes into values, `table` says what is true of one table,
-//! `diff` compares two, and `plan` orders the writes. `verify`, `failover` and `activity` only ask
-//! `table` and `diff`.
+//! `diff` compares two, and `plan` orders the writes. `verify`, `failover`, `activity` and `past`
+//! only ask `table` and `diff`.
 
 #![cfg_attr(
     not(test),
@@ -23,6 +23,7 @@ mod diff;
 mod failover;
 mod format;
 mod margin;
+mod past;
 mod plan;
 mod public_paths;
 pub mod routing;

@@ -1,6 +1,9 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use lakemirror_engine::history::{History, Query};
 use lakemirror_engine::margin::Margin;
+use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::{ListRequest, Page};
@@ -99,6 +102,14 @@ impl Format for Paimon {
 
     async fn history(&self, table: &Reader, query: &Query) -> Result<History> {
         crate::activity::read(table, query).await
+    }
+
+    async fn past(
+        &self,
+        holdings: Arc<Holdings>,
+        generation: u32,
+    ) -> Result<Option<Box<dyn Past>>> {
+        crate::past::read(holdings, generation).await
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<()> {

@@ -139,7 +139,8 @@ pub fn find_stand_ins<'f>(
     }
 }
 
-fn could_be(file: &File, object: &Object, partitioning: &Partitioning) -> bool {
+/// Whether `object`, which has the file's name and another key, may be that file.
+pub fn could_be(file: &File, object: &Object, partitioning: &Partitioning) -> bool {
     // A branch may keep its indexes beside the data while the main branch does not.
     let is_index = file.key.starts_with(INDEXES) || object.key.starts_with(INDEXES);
     let is_in_place = bucket_of(&file.key) == bucket_of(&object.key)

@@ -31,6 +31,7 @@ pub mod metadata;
 mod names;
 mod options;
 mod partition;
+mod past;
 mod plan;
 mod records;
 mod scrub;

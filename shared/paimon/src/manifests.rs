@@ -268,7 +268,7 @@ impl<'a> Manifests<'a> {
     }
 }
 
-fn decode_changes(bytes: &[u8], layout: &Layout) -> Result<Vec<Change>, DecodeError> {
+pub fn decode_changes(bytes: &[u8], layout: &Layout) -> Result<Vec<Change>, DecodeError> {
     let mut changes = Vec::new();
     for entry in metadata::decode_manifest(bytes)? {
         changes.extend(layout.files_of(&entry).into_iter().map(|file| Change {

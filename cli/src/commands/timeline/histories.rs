@@ -6,10 +6,10 @@ use futures::{Stream, StreamExt, stream};
 use lakemirror_engine::history::{History, Query, State};
 use lakemirror_engine::{Location, Problem, Reader, Table};
 
-use super::dates::{self, Span};
 use super::runs::Runs;
 use crate::app::App;
 use crate::clock::now;
+use crate::dates::{self, Span};
 use crate::exit::{Failure, Result};
 use crate::flags::Globs;
 use crate::tables::{self, ANY_TABLE};

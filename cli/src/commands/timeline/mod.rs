@@ -1,4 +1,3 @@
-mod dates;
 mod filters;
 pub mod histories;
 mod json;

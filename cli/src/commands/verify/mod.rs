@@ -1,10 +1,12 @@
 mod advice;
+mod erasure;
 mod table;
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use lakemirror_engine::fleet::PARALLEL_TABLES;
+use lakemirror_engine::recovery::Moment;
 use lakemirror_engine::{Location, Marker, Scope, Subscription, Table};
 use serde_json::json;
 
@@ -12,7 +14,7 @@ use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::Globs;
 use crate::tables::{mirrored_tables, no_tables};
-use crate::{flags, human};
+use crate::{flags, human, points};
 use table::{Verified, Verifier};
 
 /// Each holds a range of its listing in memory.
@@ -24,6 +26,7 @@ Examples:
   lakemirror verify ./lake ./replica --deep      # compare content too
   lakemirror verify ./lake ./replica --explain   # list what is left behind, and why
   lakemirror verify s3://standby/lake            # check the mirror against itself
+  lakemirror verify ./lake ./replica --erased-before 30d
 
 Exits 1 on damage, in the mirror or in the source. Lag is no damage. For each damaged mirror it
 prints the mildest command that mends it.";
@@ -45,6 +48,10 @@ pub struct Args {
     /// List each object of the source that the mirror rightly lacks, with the reason
     #[arg(long, requires = "source")]
     explain: bool,
+    /// Instead, name each data file that was superseded or dropped by this commit or time, and remains
+    #[arg(long, value_name = "POINT", value_parser = points::parse)]
+    #[arg(requires = "source", conflicts_with_all = ["scope", "deep", "explain"])]
+    erased_before: Option<Moment>,
     #[command(flatten)]
     globs: Globs,
 }
@@ -80,6 +87,11 @@ pub async fn run(args: Args, app: &App) -> Result {
     }
     if tables.is_empty() {
         return Err(no_tables(&mirror, &args.globs));
+    }
+
+    if let (Some(source), Some(moment)) = (&source, &args.erased_before) {
+        let exit = erasure::run(app, (source, &mirror), tables.values(), moment).await;
+        return Ok(if is_searched { exit } else { Exit::Trouble });
     }
 
     let verifier = Verifier {

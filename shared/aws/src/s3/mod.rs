@@ -4,6 +4,7 @@ mod buckets;
 mod error;
 mod multipart;
 mod read;
+mod versions;
 mod write;
 
 use std::sync::Arc;

@@ -65,6 +65,10 @@ impl ReadStore for S3Store {
         Ok(page)
     }
 
+    async fn old_versions(&self, token: Option<&str>) -> StoreResult<Page> {
+        self.list_old_versions(token).await
+    }
+
     async fn head(&self, key: &str) -> StoreResult<Option<Object>> {
         let head = self.send(0, |s3| {
             let request = s3.head_object().bucket(&self.bucket);
@@ -106,7 +110,7 @@ impl ReadStore for S3Store {
 }
 
 impl S3Store {
-    fn inner_key(&self, listed: &str, encoded: bool) -> Option<String> {
+    pub(super) fn inner_key(&self, listed: &str, encoded: bool) -> Option<String> {
         let key = match encoded {
             true => {
                 let spaced = listed.replace('+', " ");
@@ -119,7 +123,12 @@ impl S3Store {
 }
 
 /// Some servers list milliseconds that their headers lack, so times are cut to seconds.
-fn object(key: String, size: Option<i64>, etag: Option<&str>, time: Option<&DateTime>) -> Object {
+pub(super) fn object(
+    key: String,
+    size: Option<i64>,
+    etag: Option<&str>,
+    time: Option<&DateTime>,
+) -> Object {
     let modified = time.and_then(|time| Time::from_timestamp(time.secs(), 0));
     Object {
         key,

@@ -1,15 +1,19 @@
 //! The seam between the engine and a table format.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use crate::format::activity::{History, Query};
 use crate::format::context::{Context, Scope};
 use crate::format::cursor::Cursor;
 use crate::format::margin::Margin;
+use crate::format::past::Past;
 use crate::format::plan::{Plan, Stage, StepKind};
 use crate::format::promotion::{Commit, Promotion, PromotionOptions};
 use crate::format::verification::{Check, LeftBehind};
 use crate::problem::{Problem, Result};
+use crate::storage::holdings::Holdings;
 use crate::storage::reader::Reader;
 use crate::storage::store::{Object, Page};
 
@@ -97,6 +101,16 @@ pub trait Format: Send + Sync {
     async fn history(&self, table: &Reader, _query: &Query) -> Result<History> {
         let cause = format!("the history of a {} table cannot be read", self.name());
         Err(Problem::invalid(table.location(), cause, "Exclude it"))
+    }
+
+    /// The commits of one generation, as far as `holdings` tell of them. `None` if that generation
+    /// was no table of this format.
+    async fn past(
+        &self,
+        _holdings: Arc<Holdings>,
+        _generation: u32,
+    ) -> Result<Option<Box<dyn Past>>> {
+        Ok(None)
     }
 
     /// Reports each object that is not as it should be. Damage is a finding; only a failed

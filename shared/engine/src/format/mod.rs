@@ -6,6 +6,7 @@ mod contract;
 pub(crate) mod cursor;
 mod formats;
 pub(crate) mod margin;
+pub(crate) mod past;
 pub(crate) mod plan;
 pub(crate) mod promotion;
 pub(crate) mod totals;

@@ -1,6 +1,6 @@
 //! Counting what was written.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::format::plan::Write;
 
@@ -38,5 +38,27 @@ impl std::ops::AddAssign for Totals {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.deleted += other.deleted;
         self.set_aside += other.set_aside;
+    }
+}
+
+/// A number of objects, and their size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Amount {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Amount {
+    pub fn count(&mut self, size: u64) {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(size);
+    }
+}
+
+impl std::ops::AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes = self.bytes.saturating_add(other.bytes);
     }
 }

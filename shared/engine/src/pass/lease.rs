@@ -2,7 +2,7 @@
 
 use crate::engine::{Budget, Engine, LEASE_MARGIN};
 use crate::pass::writer::Halt;
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 use crate::state::checkpoint::Checkpoint;
 use crate::state::{Acquired, Lease, Saved, TableRecord, Then};
 use crate::storage::location::Location;
@@ -77,13 +77,8 @@ impl Engine {
             // The marker says all that matters, so the work stands.
             tracing::warn!(%table, %problem, "the lease was not released");
         }
-        ended.map(Leased::Done).map_err(|halt| match halt {
-            Halt::Failed(problem) | Halt::Conflict(problem) | Halt::OutcomeUnknown(problem) => {
-                problem
-            }
-            Halt::BudgetSpent | Halt::LeaseLost | Halt::Missing(_) => {
-                Problem::refused(table, "it stopped before its end", "Run the command again")
-            }
-        })
+        ended
+            .map(Leased::Done)
+            .map_err(|halt| halt.into_problem(table))
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
+use crate::format::totals::Amount;
 
 /// An expiry lists all that is kept, so there are at most this many in a window.
 const EXPIRIES_PER_WINDOW: u32 = 24;
@@ -34,27 +35,6 @@ impl Retention {
                 ended: false,
             }),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Amount {
-    pub files: u64,
-    pub bytes: u64,
-}
-
-impl Amount {
-    pub fn count(&mut self, size: u64) {
-        self.files += 1;
-        self.bytes = self.bytes.saturating_add(size);
-    }
-}
-
-impl std::ops::AddAssign for Amount {
-    fn add_assign(&mut self, other: Self) {
-        self.files += other.files;
-        self.bytes = self.bytes.saturating_add(other.bytes);
     }
 }
 
@@ -148,8 +128,16 @@ impl KeptData {
         });
     }
 
+    /// `newest` is when the last of the removed files left the table.
+    pub(crate) fn note_purge(&mut self, removed: Amount, newest: Option<Time>) {
+        newest.into_iter().for_each(|left| self.note_removal(left));
+        self.amount.files = self.amount.files.saturating_sub(removed.files);
+        self.amount.bytes = self.amount.bytes.saturating_sub(removed.bytes);
+        self.recount();
+    }
+
     /// Has the next full pass count what is kept.
-    pub(crate) fn recount(&mut self) {
+    fn recount(&mut self) {
         (self.due, self.expiry) = (Some(Time::UNIX_EPOCH), None);
     }
 

@@ -1,8 +1,10 @@
 //! Places and objects: what a store must do, and bounded ways to read one.
 
+pub mod holdings;
 pub mod join;
 pub mod location;
 pub mod reader;
 pub mod reserved;
 pub mod retry;
+pub mod spool;
 pub mod store;

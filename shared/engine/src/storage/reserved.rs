@@ -16,6 +16,8 @@ pub const GENERATIONS: &str = ".lakemirror/generations/";
 pub const KEPT: &str = ".lakemirror/kept/";
 /// One record for each purge.
 pub const PURGES: &str = ".lakemirror/purges/";
+/// In the destination of a restore, until that is finished.
+pub const RESTORING: &str = ".lakemirror/restoring/";
 const LEFT_AT: &str = "%Y%m%d%H%M%S%3f";
 /// The redo plan and what it needs; emptied when the plan is finished.
 pub const WORK: &str = ".lakemirror/work/";

@@ -138,6 +138,12 @@ pub trait ReadStore: Send + Sync {
     async fn list(&self, request: &ListRequest) -> StoreResult<Page>;
     async fn head(&self, key: &str) -> StoreResult<Option<Object>>;
     async fn get(&self, key: &str) -> StoreResult<Option<Download>>;
+
+    /// One page of the bytes that a versioned store still holds of objects that were deleted or
+    /// overwritten. `token` is [`Page::next`] of the page before.
+    async fn old_versions(&self, _token: Option<&str>) -> StoreResult<Page> {
+        Ok(Page::default())
+    }
 }
 
 /// A mirror. Each write is atomic: a reader sees the old object or the whole new one.

@@ -9,3 +9,4 @@ mod read;
 mod summarize;
 
 pub(crate) use read::read;
+pub(crate) use summarize::Summary;

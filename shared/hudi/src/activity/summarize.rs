@@ -13,7 +13,7 @@ use crate::table::layout::file_name;
 use lakemirror_avro::{ITEM, Leaf};
 
 #[derive(Default)]
-pub(super) struct Summary {
+pub(crate) struct Summary {
     changes: Changes,
     partitions: BTreeMap<String, (Effect, Files)>,
     stat: WriteStat,

@@ -30,6 +30,9 @@ pub(crate) trait Visitor {
 
     fn start(&mut self, _instant: &ArchivedInstant<'_>) {}
 
+    /// Hears a history row's content, if that is the completed file byte for byte.
+    fn completed_file(&mut self, _bytes: &[u8]) {}
+
     fn leaf(&mut self, path: &[&str], leaf: Leaf<'_>);
 
     /// `content` is `None` if it has none, or if it was not wanted.
@@ -104,6 +107,9 @@ fn visit_rows(file: Spooled, visitor: &mut impl Visitor) -> Result<(), Malformed
             state: State::Completed,
         };
         visitor.start(&instant);
+        if let Some(bytes @ [b'O' | b'{', ..]) = row.metadata {
+            visitor.completed_file(bytes);
+        }
         let leaves = &mut |path: &[&str], leaf: Leaf<'_>| visitor.leaf(path, leaf);
         let content = row.metadata.map(|metadata| match metadata {
             [] | [b'O' | b'{', ..] => lakemirror_avro::walk(metadata, leaves),

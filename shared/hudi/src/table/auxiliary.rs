@@ -10,11 +10,8 @@ use super::properties::Properties;
 use super::timeline::{Timeline, is_digits, is_initial};
 
 const INDEX_DEFINITIONS: &str = ".hoodie/.index_defs/";
-const WHOLE_FOLDERS: [&str; 3] = [
-    ".hoodie/.schema/",
-    INDEX_DEFINITIONS,
-    ".hoodie/.bucket_index/",
-];
+pub(crate) const SCHEMA_HISTORY: &str = ".hoodie/.schema/";
+const WHOLE_FOLDERS: [&str; 3] = [SCHEMA_HISTORY, INDEX_DEFINITIONS, ".hoodie/.bucket_index/"];
 /// Most of it is a running writer's own state.
 const AUX_FOLDER: &str = ".hoodie/.aux/";
 const BOOTSTRAP_INDEX: &str = ".hoodie/.aux/.bootstrap/";

@@ -1,6 +1,7 @@
 //! The ways in which a stage can end early.
 
 use crate::problem::Problem;
+use crate::storage::location::Location;
 use crate::storage::store::{StoreError, StoreErrorKind};
 
 /// Why writing ended early. No request is in flight any more, except after `OutcomeUnknown`.
@@ -17,6 +18,18 @@ pub enum Halt {
 }
 
 impl Halt {
+    /// For a command, which no later pass continues.
+    pub(crate) fn into_problem(self, table: &Location) -> Problem {
+        match self {
+            Self::Failed(problem) | Self::Conflict(problem) | Self::OutcomeUnknown(problem) => {
+                problem
+            }
+            Self::BudgetSpent | Self::LeaseLost | Self::Missing(_) => {
+                Problem::refused(table, "it stopped before its end", "Run the command again")
+            }
+        }
+    }
+
     /// Keeps the one that needs more care.
     pub(super) fn merge(self, other: Self) -> Self {
         let rank = |halt: &Self| match halt {

@@ -7,9 +7,9 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use super::{Halt, Writer};
 use crate::format::Format;
 use crate::format::plan::Write;
+use crate::format::totals::Amount;
 use crate::mirror::marker::Marker;
 use crate::problem::Result;
-use crate::state::kept::Amount;
 use crate::storage::reserved::{self, fingerprint};
 use crate::storage::store::Transfer;
 

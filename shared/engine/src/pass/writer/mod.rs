@@ -2,6 +2,7 @@
 
 mod halt;
 mod keep;
+mod place;
 
 use std::sync::{Arc, Mutex, PoisonError};
 

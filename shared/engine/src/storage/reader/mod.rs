@@ -149,6 +149,23 @@ impl Reader {
         Ok(self.list(ListRequest::recursive(prefix)).await?.objects)
     }
 
+    /// As [`Reader::objects`], holding one page at a time.
+    pub(crate) async fn each_object(
+        &self,
+        prefix: &str,
+        mut take: impl FnMut(Object),
+    ) -> Result<()> {
+        let mut request = ListRequest::recursive(prefix);
+        loop {
+            let page = self.page(&request).await?;
+            page.objects.into_iter().for_each(&mut take);
+            request.token = page.next;
+            if request.token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
     pub async fn head(&self, key: &str) -> Result<Option<Object>> {
         let outer = self.outer(key);
         let object = retrying(key, || self.store.head(&outer)).await?;

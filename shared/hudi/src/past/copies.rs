@@ -1,0 +1,100 @@
+//! Finding the mirror's copy of each file that a commit names.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+
+use chrono::TimeDelta;
+use lakemirror_engine::past::{Held, Holdings, Place, Spool};
+use lakemirror_engine::reserved::{self, fingerprint};
+use lakemirror_engine::{Result, Time, Transfer};
+
+use super::commit::{Change, Commit, File};
+use super::ledger::Ledger;
+use super::slices::Slices;
+use crate::codec::log_blocks::block_instants;
+use crate::table::data_file::{DataFile, is_data_path};
+
+/// A pass on another machine may run this far behind the clock of the one that restores.
+const CLOCK_SLACK: TimeDelta = TimeDelta::minutes(1);
+
+pub(super) async fn find(ledger: &mut Ledger, holdings: &Holdings, is_current: bool) -> Result<()> {
+    let unexplained = match is_current {
+        true => cleaned_without_a_cause(ledger, holdings)?,
+        false => BTreeSet::new(),
+    };
+    let mut found = Spool::default();
+    for commit in &mut ledger.commits {
+        let mut chunks = Vec::new();
+        for chunk in &commit.chunks {
+            let mut changes = ledger.changes.get(*chunk)?;
+            for change in &mut changes {
+                if let Change::Wrote(file) = change
+                    && (unexplained.is_empty() || !unexplained.contains(&fingerprint(&file.key)))
+                {
+                    file.copy = copy_of(file, commit, holdings).await?;
+                }
+            }
+            chunks.push(found.push(&changes));
+        }
+        commit.chunks = chunks;
+    }
+    ledger.changes = found;
+    Ok(())
+}
+
+/// Files that the source removed though no known commit supersedes them. A commit is missing from
+/// the history then, and nothing tells which points still had them.
+fn cleaned_without_a_cause(ledger: &Ledger, holdings: &Holdings) -> Result<BTreeSet<u128>> {
+    let lineage: Vec<usize> = ledger.standing_at(Time::MAX_UTC).collect();
+    let (mut unexplained, mut failure) = (BTreeSet::new(), Ok(()));
+    // What left during the listing was superseded by a commit that came after it began.
+    let is_cleaned = |held: &Held| {
+        held.place == Place::Kept
+            && reserved::left_at(&held.object.key)
+                .is_some_and(|left| left + CLOCK_SLACK < holdings.listed)
+    };
+    Slices::of(ledger, &lineage)?.each_file(ledger, &lineage, |_, file| {
+        match holdings.copies(&file.key) {
+            Ok(copies) if !copies.is_empty() && copies.iter().all(is_cleaned) => {
+                unexplained.insert(fingerprint(&file.key));
+            }
+            Ok(_) => {}
+            Err(problem) => failure = Err(problem),
+        }
+    })?;
+    failure.map(|()| unexplained)
+}
+
+async fn copy_of(file: &File, commit: &Commit, holdings: &Holdings) -> Result<Option<Transfer>> {
+    let mut copies = holdings.copies(&file.key)?;
+    copies.retain(|it| it.object.size >= file.size && is_data_path(&file.key));
+    copies.sort_by_key(|it| it.object.size != file.size);
+    // Below version 8 a log is named after its base file. So the name can be used again after a
+    // rollback, and on some file systems the log grows.
+    let is_log = DataFile::parse(&file.key).is_some_and(|it| it.is_log) && !file.is_change_data();
+    let is_doubtful = |held: &Held| {
+        is_log
+            && file.size > 0
+            && (copies.len() > 1 || commit.undone.is_some() || held.object.size > file.size)
+    };
+    for held in &copies {
+        if !is_doubtful(held) || has_blocks_of(commit, file, held, holdings).await? {
+            return Ok(Some((&held.object).into()));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the log, up to the size that the commit gives, is whole blocks and has one of the commit's.
+async fn has_blocks_of(
+    commit: &Commit,
+    file: &File,
+    held: &Held,
+    holdings: &Holdings,
+) -> Result<bool> {
+    let Some(log) = holdings.reader().spool(&held.object.key).await? else {
+        return Ok(false);
+    };
+    let times = block_instants(log.into_read().take(file.size));
+    Ok(times.is_ok_and(|times| times.contains(&commit.requested)))
+}

@@ -1,0 +1,128 @@
+//! Commits that only their files tell of, as the source had deleted its oldest history before the
+//! mirror saw it. A restored table needs their files like any others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lakemirror_engine::Result;
+use lakemirror_engine::location::join_key;
+use lakemirror_engine::past::{Held, Holdings, Place};
+use lakemirror_engine::reserved::fingerprint;
+
+use super::commit::{Change, Commit, File};
+use super::ledger::{Chunks, Ledger};
+use super::records::Records;
+use super::slices::group_id;
+use crate::table::data_file::{DataFile, FileGroup};
+use crate::table::layout::META;
+use crate::table::timeline::Action;
+
+/// For a file group whose first commit is unknown. It sorts before every instant.
+const LONG_AGO: &str = "0";
+
+/// What the recorded commits say about older files.
+#[derive(Default)]
+struct Traces {
+    /// The groups that they wrote to or replaced.
+    touched: BTreeSet<u128>,
+    /// Their logs that carry the time of an unrecorded base file.
+    named: BTreeSet<u128>,
+    /// The unrecorded slices that they built on or replaced, by group.
+    presumed: BTreeMap<FileGroup, String>,
+}
+
+impl Traces {
+    fn of(ledger: &Ledger) -> Result<Self> {
+        let mut traces = Self::default();
+        let oldest = ledger.commits.iter().map(|it| it.requested.as_str()).min();
+        for commit in &ledger.commits {
+            ledger.each_change(commit, |change| match change {
+                Change::Replaced(group) => {
+                    if traces.touched.insert(group_id(&group.0, &group.1)) {
+                        traces.presumed.insert(group, LONG_AGO.to_owned());
+                    }
+                }
+                Change::Wrote(written) => {
+                    let Some(file) = DataFile::parse(&written.key) else {
+                        return;
+                    };
+                    traces.touched.insert(group_id(file.folder, file.file_id));
+                    if !ledger.times.contains(file.time) {
+                        traces.named.insert(fingerprint(&written.key));
+                    }
+                    // A log can follow a compaction that was only planned, and then unscheduled.
+                    let previous = written.previous.filter(|time| {
+                        !ledger.times.contains(time)
+                            && (!file.is_log || Some(time.as_str()) < oldest)
+                    });
+                    if let Some(time) = previous {
+                        traces.presumed.entry(file.group()).or_insert(time);
+                    }
+                }
+            })?;
+        }
+        Ok(traces)
+    }
+}
+
+pub(super) fn add(ledger: &mut Ledger, holdings: &Holdings, records: &Records) -> Result<()> {
+    let mut traces = Traces::of(ledger)?;
+    let mut by_time = BTreeMap::<String, Chunks>::new();
+    let (mut seen, first_active) = (BTreeSet::new(), records.first_active_write());
+    for held in holdings.iter() {
+        let held = held?;
+        let Some(file) = DataFile::parse(&held.key).filter(|_| !held.key.starts_with(META)) else {
+            continue;
+        };
+        let is_unrecorded = !ledger.times.contains(file.time)
+            && first_active.is_some_and(|first| file.time < first)
+            && !traces.named.contains(&fingerprint(&held.key))
+            && !ledger.cancelling_logs.contains(&held.key);
+        // A file that left the table counts only where a commit tells when it did.
+        let is_of_table = was_last_in_table(&held, holdings, records)
+            || (held.place == Place::Kept
+                && traces
+                    .touched
+                    .contains(&group_id(file.folder, file.file_id)));
+        if !(is_unrecorded && is_of_table && seen.insert(fingerprint(&held.key))) {
+            continue;
+        }
+        let group = file.group();
+        let explains = |time: &String| time == file.time || time == LONG_AGO;
+        if traces.presumed.get(&group).is_some_and(explains) {
+            traces.presumed.remove(&group);
+        }
+        let change = Change::Wrote(File {
+            key: held.key.clone(),
+            ..File::default()
+        });
+        let chunks = by_time.entry(file.time.to_owned()).or_default();
+        chunks.push(&mut ledger.changes, change);
+    }
+    // Nobody has such a file, so the points that need its slice are refused.
+    for ((folder, file_id), time) in traces.presumed {
+        let change = Change::Wrote(File {
+            key: join_key(&folder, &format!("{file_id}_0-0-0_{time}.unknown")),
+            ..File::default()
+        });
+        by_time
+            .entry(time)
+            .or_default()
+            .push(&mut ledger.changes, change);
+    }
+    for (time, chunks) in by_time {
+        ledger.commits.push(Commit {
+            chunks: chunks.finish(&mut ledger.changes),
+            ..Commit::new(&time, Action::Commit)
+        });
+    }
+    ledger.sort();
+    Ok(())
+}
+
+/// The next generation's first pass sets aside the data of a table that was re-created.
+fn was_last_in_table(held: &Held, holdings: &Holdings, records: &Records) -> bool {
+    match records.generation == holdings.generation {
+        true => held.place == Place::Live,
+        false => held.place == Place::Aside && held.generation == records.generation + 1,
+    }
+}
