@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import server
-from bench.rows import cost, function, lag, memory, peers, timelines
+from bench.rows import cost, function, lag, memory, operating, peers, timelines
 from bench.stand import Stand
 from rig import emulator
 
@@ -30,6 +30,8 @@ ROWS: list[Callable[[Stand], None]] = [
     function.sweep,
     memory.cleans,
     memory.large_commit,
+    operating.long_history,
+    operating.idle_watch,
     lag.lag,
     peers.commit_on_ministack,
 ]

@@ -66,19 +66,22 @@ impl Output {
     pub fn columns(&self, header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         let header = Vec::from_iter(header.iter().map(|name| (*name).to_owned()));
         let mut widths = vec![0; header.len()];
-        let mut rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
-        for row in &mut rows {
+        // No width is known before the last row. Until then each is one text, with tabs, which no
+        // printable cell holds.
+        let mut waiting = Vec::new();
+        for mut row in std::iter::once(header).chain(rows) {
             for (cell, width) in row.iter_mut().zip(&mut widths) {
                 if !is_plain(cell) {
                     *cell = printable(&cell);
                 }
                 *width = columns_of(cell).max(*width);
             }
+            waiting.push(row.join("\t").into_boxed_str());
         }
-        for rows in rows.chunks(LINES_PER_WRITE) {
+        for rows in waiting.chunks(LINES_PER_WRITE) {
             let mut lines = String::new();
             for row in rows {
-                for (cell, width) in row.iter().zip(&widths) {
+                for (cell, width) in row.split('\t').zip(&widths) {
                     lines.push_str(cell);
                     lines.extend(std::iter::repeat_n(' ', width - columns_of(cell) + 2));
                 }

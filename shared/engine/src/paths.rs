@@ -32,6 +32,7 @@ pub mod checkpoint {
 
 pub mod history {
     pub use crate::format::activity::*;
+    pub use crate::format::packed::*;
 }
 
 pub mod margin {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lakemirror_engine::history::{History, Query};
+use lakemirror_engine::history::{History, PackedHistory, Query};
 use lakemirror_engine::margin::Margin;
 use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
@@ -31,6 +31,10 @@ impl Format for Hudi {
     }
 
     async fn history(&self, table: &Reader, query: &Query) -> Result<History> {
+        Ok(activity::read(table, query).await?.into())
+    }
+
+    async fn packed_history(&self, table: &Reader, query: &Query) -> Result<PackedHistory> {
         activity::read(table, query).await
     }
 

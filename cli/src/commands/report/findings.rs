@@ -1,7 +1,7 @@
 //! What deserves an operator's attention, in plain words.
 
 use chrono::TimeDelta;
-use lakemirror_engine::history::{History, Instant, Kind, State};
+use lakemirror_engine::history::{Head, Instant, Kind, PackedHistory, PackedInstant, State};
 use lakemirror_engine::{Problem, Time};
 use serde::Serialize;
 
@@ -62,7 +62,7 @@ impl Finding {
 }
 
 pub struct Evidence<'a> {
-    pub history: &'a History,
+    pub history: &'a PackedHistory,
     pub runs: &'a Runs,
     pub summary: &'a Summary,
     /// Or the end of the period reported on.
@@ -91,36 +91,31 @@ impl Evidence<'_> {
     }
 
     /// The newest first.
-    fn completed(&self) -> impl Iterator<Item = &Instant> {
-        self.history
-            .instants
-            .iter()
-            .rev()
-            .filter(|it| it.state == State::Completed)
+    fn completed(&self) -> impl Iterator<Item = Head<'_>> {
+        let heads = self.history.instants.iter().rev().map(PackedInstant::head);
+        heads.filter(|it| it.state == State::Completed)
     }
 
     /// The oldest first. An archive may keep the start of an instant that is long gone.
-    fn unfinished(&self) -> impl Iterator<Item = &Instant> {
-        self.history
-            .instants
-            .iter()
-            .filter(|it| it.state != State::Completed && !it.archived)
+    fn unfinished(&self) -> impl Iterator<Item = Head<'_>> {
+        let heads = self.history.instants.iter().map(PackedInstant::head);
+        heads.filter(|it| it.state != State::Completed && !it.archived)
     }
 
     /// The completed instants after the last of this kind, and words for where they begin.
-    fn since_last(&self, kind: Kind, name: &str) -> (impl Iterator<Item = &Instant>, String) {
+    fn since_last(&self, kind: Kind, name: &str) -> (impl Iterator<Item = Instant>, String) {
         let since = match self.completed().find(|it| it.kind == kind) {
             Some(last) => format!("since the last {name}, {}", last.requested),
             None => format!("and no {name}"),
         };
-        (
-            self.completed().take_while(move |it| it.kind != kind),
-            since,
-        )
+        let instants = self.history.instants.iter().rev();
+        let completed =
+            (instants.map(PackedInstant::unpack)).filter(|it| it.state == State::Completed);
+        (completed.take_while(move |it| it.kind != kind), since)
     }
 
     /// For how long, if that is too long.
-    fn overdue(&self, instant: &Instant) -> Option<String> {
+    fn overdue(&self, instant: Head<'_>) -> Option<String> {
         let started = instant.started?;
         let newest = self
             .completed()
@@ -134,7 +129,7 @@ impl Evidence<'_> {
         let pending = self.unfinished().filter(|it| wanted(it.kind));
         let mut stuck = pending.filter_map(|it| Some((it, self.overdue(it)?)));
         let (
-            Instant {
+            Head {
                 action, requested, ..
             },
             age,
@@ -146,7 +141,7 @@ impl Evidence<'_> {
     }
 
     fn damage(&self) -> Option<Finding> {
-        let (first, rest) = self.history.damage.split_first()?;
+        let (first, rest) = self.history.about.damage.split_first()?;
         Some(Finding {
             severity: Severity::Problem,
             title: "Damaged metadata",
@@ -203,7 +198,7 @@ impl Evidence<'_> {
         let commits = instants
             .filter(|it| it.kind <= Kind::Clustering && !only_deltas(it))
             .count();
-        (self.history.records_cleans && commits >= COMMITS_WITHOUT_CLEAN).then(|| Finding {
+        (self.history.about.records_cleans && commits >= COMMITS_WITHOUT_CLEAN).then(|| Finding {
             severity: Severity::Warning,
             title: "No cleaning",
             detail: format!("There have been {} {since}.", count(commits, "commit")),
@@ -216,12 +211,12 @@ impl Evidence<'_> {
             .history
             .instants
             .iter()
-            .rfind(|it| it.kind == Kind::Clean)?;
-        let run = RunId::of(last)?;
+            .rfind(|it| it.head().kind == Kind::Clean)?;
+        let run = RunId::of(&last.unpack())?;
         let (done, RunId { total, retains, .. }) = (self.runs.done(&run), run);
         (done < total).then(|| Finding {
             severity: self
-                .overdue(last)
+                .overdue(last.head())
                 .map_or(Severity::Note, |_| Severity::Warning),
             title: "Unfinished batched clean",
             detail: format!("The clean that retains {retains} has done {done} of {total} batches."),
@@ -286,8 +281,8 @@ impl Evidence<'_> {
     }
 
     fn pending(&self) -> Option<Finding> {
-        let mut young = self.unfinished().filter(|it| self.overdue(it).is_none());
-        let Instant {
+        let mut young = self.unfinished().filter(|it| self.overdue(*it).is_none());
+        let Head {
             action, requested, ..
         } = young.next()?;
         Some(Finding {

@@ -6,12 +6,15 @@ use askama::Template;
 
 use super::charts::{Body, Chart, charts};
 use super::findings::{Finding, Severity};
+use super::fleet::{self, Fleet};
 use super::plot::{self, Unit};
 use super::summary::{Summary, percent};
 use crate::output::printable;
 
 /// The values under the pointer are most of a chart's size, so a larger lake's tables go without.
 const TABLES_WITH_TIPS: usize = 25;
+/// Beyond these, which are the ones in most trouble, a row has no charts at all.
+const TABLES_WITH_CHARTS: usize = 250;
 /// Of the tables with one finding, the rest are folded away.
 const CASES_SHOWN: usize = 3;
 
@@ -23,11 +26,14 @@ pub struct TableReport {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Template)]
+#[derive(Default, Template)]
 #[template(path = "report/page.html")]
 pub struct Page {
     title: String,
     subtitle: String,
+    /// The mirrors, if a state store was given.
+    known: Option<Fleet>,
+    has_timelines: bool,
     tiles: Vec<(&'static str, String)>,
     findings: Vec<FindingGroup>,
     charts: Vec<Chart>,
@@ -61,11 +67,21 @@ struct Row {
 }
 
 impl Page {
+    pub fn of_fleet(fleet: Fleet, made: &str) -> Self {
+        Self {
+            title: "All mirrors".to_owned(),
+            subtitle: made.to_owned(),
+            known: Some(fleet),
+            ..Self::default()
+        }
+    }
+
     pub fn new(
         location: &str,
         mut tables: Vec<TableReport>,
         footnotes: &BTreeSet<String>,
         scope: &str,
+        fleet: Option<Fleet>,
     ) -> Self {
         let gravest = |table: &TableReport| table.findings.first().map(|it| it.severity);
         tables.sort_by_key(|table| (gravest(table).is_none(), gravest(table)));
@@ -81,9 +97,10 @@ impl Page {
                 tables
                     .iter()
                     .for_each(|table| lake.add_table(&table.name, &table.summary));
-                let rows = tables
-                    .iter()
-                    .map(|table| Row::new(table, tables.len() <= TABLES_WITH_TIPS));
+                let rows = tables.iter().enumerate().map(|(place, table)| {
+                    let has_charts = place < TABLES_WITH_CHARTS;
+                    Row::new(table, has_charts, tables.len() <= TABLES_WITH_TIPS)
+                });
                 let name = location.rsplit('/').next().unwrap_or(location);
                 (
                     name,
@@ -96,6 +113,8 @@ impl Page {
         Self {
             title: printable(title),
             subtitle: printable(format_args!("{location} · {what} · {scope}")),
+            known: fleet,
+            has_timelines: true,
             tiles: figures(&summary),
             findings: group(&tables),
             charts: charts(&summary),
@@ -106,8 +125,11 @@ impl Page {
 }
 
 impl Row {
-    fn new(table: &TableReport, with_tips: bool) -> Self {
-        let mut charts = charts(&table.summary);
+    fn new(table: &TableReport, with_charts: bool, with_tips: bool) -> Self {
+        let mut charts = match with_charts {
+            true => charts(&table.summary),
+            false => Vec::new(),
+        };
         for chart in charts.iter_mut().filter(|_| !with_tips) {
             if let Body::Plot(plot) = &mut chart.body {
                 plot.tips = Vec::new();

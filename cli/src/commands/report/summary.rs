@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lakemirror_engine::Time;
-use lakemirror_engine::history::{Instant, Kind, Sizes, State};
+use lakemirror_engine::history::{Instant, Kind, PackedInstant, Sizes, State};
 
 use super::activity::{Activity, Bucket};
 
@@ -26,11 +26,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn of(instants: &[Instant]) -> Self {
+    pub fn of(instants: &[PackedInstant]) -> Self {
         let (mut summary, mut backlog) = (Self::default(), 0.0);
-        let mut partitions = BTreeMap::<&str, u64>::new();
-        for instant in instants.iter().filter(|it| it.state == State::Completed) {
-            let mut bucket = bucket(instant);
+        let mut partitions = BTreeMap::<String, u64>::new();
+        let instants = instants.iter().map(PackedInstant::unpack);
+        for instant in instants.filter(|it| it.state == State::Completed) {
+            let mut bucket = bucket(&instant);
             if instant.kind == Kind::Compaction {
                 bucket.backlog_change = -backlog;
             }
@@ -41,7 +42,7 @@ impl Summary {
             if instant.kind == Kind::Write {
                 summary.last_write = summary.last_write.max(instant.started);
             }
-            let Some(changes) = &instant.changes else {
+            let Some(changes) = instant.changes else {
                 continue;
             };
             summary.add_sizes(&changes.sizes);
@@ -49,17 +50,17 @@ impl Summary {
             if instant.kind == Kind::Clean {
                 summary.files_cleaned = summary.files_cleaned.saturating_add(changes.files_removed);
             }
-            for partition in changes.partitions.iter().filter(|it| it.written.bytes > 0) {
-                let bytes = partitions.entry(&partition.name).or_default();
+            for partition in changes
+                .partitions
+                .into_iter()
+                .filter(|it| it.written.bytes > 0)
+            {
+                let bytes = partitions.entry(partition.name).or_default();
                 *bytes = bytes.saturating_add(partition.written.bytes);
             }
         }
         summary.partitions = partitions.len() as u64;
-        summary.rank(
-            partitions
-                .into_iter()
-                .map(|(name, bytes)| (name.to_owned(), bytes)),
-        );
+        summary.rank(partitions.into_iter());
         summary
     }
 

@@ -1,7 +1,7 @@
 //! `--action` and `--partition`.
 
 use globset::{Glob, GlobMatcher};
-use lakemirror_engine::history::{Instant, Kind, PartitionChange};
+use lakemirror_engine::history::{Head, Instant, Kind, PackedInstant, PartitionChange};
 
 #[derive(clap::Args)]
 pub struct Filters {
@@ -43,12 +43,12 @@ impl Partition {
 
 impl Filters {
     /// An instant whose metadata is damaged may have touched any partition, so it stays.
-    pub fn accept(&self, instant: &Instant) -> bool {
-        let is_named = |action: &String| words(instant).any(|it| it.eq_ignore_ascii_case(action));
+    pub fn accept(&self, instant: &PackedInstant) -> bool {
+        let is_named =
+            |action: &String| words(instant.head()).any(|it| it.eq_ignore_ascii_case(action));
+        let may_touch = |it: Instant| it.damaged || self.partitions_of(&it).next().is_some();
         (self.actions.is_empty() || self.actions.iter().any(is_named))
-            && (self.partitions.is_empty()
-                || instant.damaged
-                || self.partitions_of(instant).next().is_some())
+            && (self.partitions.is_empty() || may_touch(instant.unpack()))
     }
 
     /// Those that were asked for.
@@ -65,20 +65,16 @@ impl Filters {
 }
 
 /// What `--action` finds an instant by. A compaction completes as a commit, and is still one.
-pub fn words(instant: &Instant) -> impl Iterator<Item = &str> {
+pub fn words(instant: Head<'_>) -> impl Iterator<Item = &str> {
     let service = match instant.kind {
         Kind::Compaction => Some("compaction"),
         Kind::Clustering => Some("clustering"),
-        _ if instant.operation.as_deref() == Some("log_compact") => Some("logcompaction"),
+        _ if instant.operation == Some("log_compact") => Some("logcompaction"),
         _ => None,
     };
-    [
-        Some(instant.action.as_str()),
-        instant.operation.as_deref(),
-        service,
-    ]
-    .into_iter()
-    .flatten()
+    [Some(instant.action), instant.operation, service]
+        .into_iter()
+        .flatten()
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt, stream};
-use lakemirror_engine::history::{History, Query, State};
+use lakemirror_engine::history::{PackedHistory, Query, State};
 use lakemirror_engine::{Location, Problem, Reader, Table};
 
 use super::runs::Runs;
@@ -14,16 +14,13 @@ use crate::exit::{Failure, Result};
 use crate::flags::Globs;
 use crate::tables::{self, ANY_TABLE};
 
-/// Each of them holds its whole history in memory.
+/// Each of them holds its whole history in memory, packed.
 const PARALLEL_TABLES: usize = 8;
 
 pub const TIME_ZONE: &str = "Times are as the writer's clock showed them, and are taken as UTC.";
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A table, or any folder or prefix above tables, in a source or a mirror
-    location: String,
-
     /// From the start of this month, day or moment: 2026-03, "1 March 2026", yesterday, 7d
     #[arg(long, value_name = "DATE", value_parser = date)]
     since: Option<Span>,
@@ -33,7 +30,7 @@ pub struct Selection {
     until: Option<Span>,
 
     #[command(flatten)]
-    globs: Globs,
+    pub globs: Globs,
 }
 
 fn date(text: &str) -> std::result::Result<Span, String> {
@@ -52,18 +49,18 @@ pub struct Lake {
 pub struct TableHistory {
     /// Its path under the location, or the location's own last name.
     pub name: String,
-    pub read: lakemirror_engine::Result<(History, Runs)>,
+    pub read: lakemirror_engine::Result<(PackedHistory, Runs)>,
 }
 
 impl Selection {
-    pub async fn find(&self, app: &App) -> Result<Lake> {
+    pub async fn find(&self, app: &App, location: &str) -> Result<Lake> {
         if let (Some(since), Some(until)) = (self.since, self.until)
             && since.start >= until.end
         {
             let problem = Problem::invalid("--since", "it lies after --until", "Swap them");
             return Err(Failure::usage(problem));
         }
-        let location = app.location(&self.location)?;
+        let location = app.location(location)?;
         let filter = self.globs.filter()?;
         let root = app.reader(&location)?;
         let mut found = app.stateless.search(&root, &filter, &BTreeMap::new()).await;
@@ -97,12 +94,16 @@ impl Lake {
         reads.buffered(PARALLEL_TABLES)
     }
 
-    async fn read(&self, app: &App, table: &Table) -> lakemirror_engine::Result<(History, Runs)> {
+    async fn read(
+        &self,
+        app: &App,
+        table: &Table,
+    ) -> lakemirror_engine::Result<(PackedHistory, Runs)> {
         let (format, reader) = (
             app.stateless.formats.named(&table.format)?,
             self.root.at(&table.path),
         );
-        let mut history = format.history(&reader, &self.query).await?;
+        let mut history = format.packed_history(&reader, &self.query).await?;
         let mut runs = Runs::of(&history.instants);
         let whole = Query {
             kept: self.query.kept,
@@ -110,15 +111,15 @@ impl Lake {
         };
         // The other batches of a run may lie outside the dates.
         if whole != self.query && runs.any_unfinished() {
-            runs = Runs::of(&format.history(&reader, &whole).await?.instants);
+            runs = Runs::of(&format.packed_history(&reader, &whole).await?.instants);
         }
         let until_the_end = Query {
             since: None,
             ..self.query
         };
-        history.instants.retain(|it| match it.state {
-            State::Completed => self.query.covers(it.started),
-            _ => until_the_end.covers(it.started),
+        history.instants.retain(|it| match it.head() {
+            it if it.state == State::Completed => self.query.covers(it.started),
+            it => until_the_end.covers(it.started),
         });
         Ok((history, runs))
     }

@@ -1,13 +1,14 @@
 //! One instant as a line of `--json`. What is not known is null.
 
-use lakemirror_engine::history::{Instant, Kind, Origin, PartitionChange, State};
+use lakemirror_engine::history::{Instant, Kind, Origin, PackedInstant, PartitionChange, State};
 use serde::{Serialize, Serializer};
 
 use super::runs::{RunId, Runs, batch};
 use crate::output::{LINES_PER_WRITE, Output};
 
-pub fn print(output: &Output, table: &str, instants: &[Instant], runs: &Runs) {
+pub fn print(output: &Output, table: &str, instants: &[PackedInstant], runs: &Runs) {
     for instants in instants.chunks(LINES_PER_WRITE) {
+        let instants = Vec::from_iter(instants.iter().map(PackedInstant::unpack));
         output.json_lines(instants.iter().map(|it| Line::new(table, it, runs)));
     }
 }

@@ -31,6 +31,9 @@ clock, without a zone; it is shown as written and taken as UTC. In RECORDS, + is
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// A table, or any folder or prefix above tables, in a source or a mirror
+    location: String,
+
     #[command(flatten)]
     tables: Selection,
 
@@ -44,7 +47,7 @@ pub struct Args {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let (output, filters) = (&app.output, &args.filters);
-    let mut lake = args.tables.find(app).await?;
+    let mut lake = args.tables.find(app, &args.location).await?;
     lake.query.kept = args.kept;
     lake.problems
         .iter()
@@ -54,8 +57,8 @@ pub async fn run(args: Args, app: &App) -> Result {
 
     let mut histories = pin!(lake.histories(app));
     while let Some(TableHistory { name, read }) = histories.next().await {
-        let (mut history, runs) = match read {
-            Ok(read) => read,
+        let (history, mut instants, runs) = match read {
+            Ok((history, runs)) => (history.about, history.instants, runs),
             Err(problem) => {
                 output.error(format_args!("table {name}: {problem}"));
                 all_read = false;
@@ -63,20 +66,22 @@ pub async fn run(args: Args, app: &App) -> Result {
             }
         };
         if !filters.actions.is_empty() {
-            let words: BTreeSet<&str> = history.instants.iter().flat_map(filters::words).collect();
+            let words: BTreeSet<&str> = instants
+                .iter()
+                .flat_map(|it| filters::words(it.head()))
+                .collect();
             actions.extend(words.into_iter().map(str::to_owned));
         }
-        history
-            .instants
-            .retain(|it| lake.query.covers(it.started) && filters.accept(it));
+        instants.retain(|it| lake.query.covers(it.head().started) && filters.accept(it));
+        let count = instants.len();
         if output.json {
-            json::print(output, &name, &history.instants, &runs);
-        } else if !history.instants.is_empty() {
+            json::print(output, &name, &instants, &runs);
+        } else if count > 0 {
             if listed > 0 {
                 output.line("");
             }
             output.line(format_args!("{name} ({})", history.description));
-            output.columns(&text::HEADER, text::rows(&history.instants, &runs, filters));
+            output.columns(&text::HEADER, text::rows(instants, &runs, filters));
         }
         for problem in history.damage.iter().take(WARNINGS_PER_TABLE) {
             output.warning(format_args!("table {name}: {problem}"));
@@ -87,7 +92,7 @@ pub async fn run(args: Args, app: &App) -> Result {
                 human::count(more, "more damaged file")
             ));
         }
-        listed += history.instants.len();
+        listed += count;
         caveats.extend(history.caveats);
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lakemirror_engine::history::{Batch, Instant, Origin, State};
+use lakemirror_engine::history::{Batch, Instant, Kind, Origin, PackedInstant, State};
 
 /// Batches of one run keep the same commit, and agree on how many they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,17 +26,21 @@ pub fn batch(instant: &Instant) -> Option<&Batch> {
     instant.changes.as_ref()?.batch.as_ref()
 }
 
+/// Those of `instants` that are batches, each with its run.
+pub fn batches(instants: &[PackedInstant]) -> impl Iterator<Item = (RunId, Instant)> {
+    let cleans = instants.iter().filter(|it| it.head().kind == Kind::Clean);
+    (cleans.map(PackedInstant::unpack)).filter_map(|it| Some((RunId::of(&it)?, it)))
+}
+
 /// The completed batches of each run.
 pub struct Runs(BTreeMap<RunId, BTreeSet<u64>>);
 
 impl Runs {
-    pub fn of(instants: &[Instant]) -> Self {
+    pub fn of(instants: &[PackedInstant]) -> Self {
         let mut runs = BTreeMap::<_, BTreeSet<_>>::new();
-        for instant in instants {
-            if let Some((id, batch)) = RunId::of(instant).zip(batch(instant)) {
-                let done = (instant.state == State::Completed).then_some(batch.index);
-                runs.entry(id).or_default().extend(done);
-            }
+        for (id, instant) in batches(instants) {
+            let done = batch(&instant).filter(|_| instant.state == State::Completed);
+            runs.entry(id).or_default().extend(done.map(|it| it.index));
         }
         Self(runs)
     }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use indicatif::HumanCount;
-use lakemirror_engine::history::{Changes, Effect, Instant, Origin, State};
+use lakemirror_engine::history::{Changes, Effect, Instant, Origin, PackedInstant, State};
 
 use super::filters::Filters;
-use super::runs::{RunId, Runs};
+use super::runs::{RunId, Runs, batches};
 use crate::human;
 
 pub const HEADER: [&str; 10] = [
@@ -25,25 +25,29 @@ pub const HEADER: [&str; 10] = [
 /// Of a longer list, the rest is counted.
 const NAMES_SHOWN: usize = 3;
 
-pub fn rows(instants: &[Instant], runs: &Runs, filters: &Filters) -> Vec<Vec<String>> {
-    let (mut groups, mut rows_of_runs) = (Vec::<Vec<&Instant>>::new(), BTreeMap::new());
-    for instant in instants {
-        let next = groups.len();
-        let row = RunId::of(instant).map_or(next, |run| *rows_of_runs.entry(run).or_insert(next));
-        match groups.get_mut(row) {
-            Some(batches) => batches.push(instant),
-            None => groups.push(vec![instant]),
-        }
+/// Each instant is let go as its row is made.
+pub fn rows(
+    instants: Vec<PackedInstant>,
+    runs: &Runs,
+    filters: &Filters,
+) -> impl Iterator<Item = Vec<String>> {
+    let mut unlisted = BTreeMap::<RunId, Vec<PackedInstant>>::new();
+    for (run, batch) in batches(&instants) {
+        (unlisted.entry(run).or_default()).push(PackedInstant::new(&batch));
     }
-    groups
-        .iter()
-        .map(|group| row(group, runs, filters))
-        .collect()
+    instants.into_iter().filter_map(move |packed| {
+        let instant = packed.unpack();
+        let Some(run) = RunId::of(&instant) else {
+            return Some(row(&[instant], runs, filters));
+        };
+        let group = Vec::from_iter(unlisted.remove(&run)?.iter().map(PackedInstant::unpack));
+        Some(row(&group, runs, filters))
+    })
 }
 
 /// `group` is one instant, or batches of one run.
-fn row(group: &[&Instant], runs: &Runs, filters: &Filters) -> Vec<String> {
-    let first = group[0];
+fn row(group: &[Instant], runs: &Runs, filters: &Filters) -> Vec<String> {
+    let first = &group[0];
     let run = RunId::of(first).map(|run| (runs.done(&run), run));
     let state = match first.state {
         _ if run.as_ref().is_some_and(|(done, run)| *done < run.total) => "unfinished",
@@ -112,7 +116,7 @@ fn notes(instant: &Instant) -> Vec<String> {
 }
 
 /// The gravest effect first.
-fn partitions(group: &[&Instant], filters: &Filters) -> Vec<String> {
+fn partitions(group: &[Instant], filters: &Filters) -> Vec<String> {
     let mut by_effect = BTreeMap::<_, Vec<&str>>::new();
     for partition in group.iter().flat_map(|it| filters.partitions_of(it)) {
         let name = Some(partition.name.as_str()).filter(|name| !name.is_empty());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::problem::{Problem, Result};
@@ -50,7 +50,8 @@ pub struct History {
 }
 
 /// A Hudi instant or a Paimon snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// `packed::Head` repeats its first fields, in their order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instant {
     /// Digits, as `yyyyMMddHHmmssSSS`.
     pub requested: String,
@@ -65,6 +66,7 @@ pub struct Instant {
     pub state: State,
     pub archived: bool,
     pub origin: Origin,
+    #[serde(with = "chrono::serde::ts_milliseconds_option")]
     pub started: Option<Time>,
     pub duration: Option<TimeDelta>,
     /// `None` where the metadata is damaged or missing.
@@ -73,7 +75,7 @@ pub struct Instant {
 }
 
 /// What an instant is for, whatever its format calls it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// It changes rows.
@@ -90,7 +92,7 @@ pub enum Kind {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Requested,
@@ -100,7 +102,7 @@ pub enum State {
 }
 
 /// Where an instant was found. The number is a generation of the mirror.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Origin {
     /// In the table as it was before its source was re-created.
     Retired(u32),
@@ -111,7 +113,7 @@ pub enum Origin {
 }
 
 /// What an instant did; for a pending one, what it plans.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changes {
     /// Each name once. An unpartitioned table has one, with an empty name.
     pub partitions: Vec<PartitionChange>,
@@ -131,7 +133,7 @@ pub struct Changes {
     pub batch: Option<Batch>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionChange {
     pub name: String,
     pub effect: Effect,
@@ -139,7 +141,7 @@ pub struct PartitionChange {
 }
 
 /// Of several effects on one partition, the greatest counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// A pending instant names it.
@@ -156,7 +158,7 @@ pub enum Effect {
     Deleted,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Files {
     pub count: u64,
     pub bytes: u64,
@@ -169,7 +171,7 @@ impl std::ops::AddAssign for Files {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Records {
     /// All in the written files, also those that were only carried over.
     pub written: u64,
@@ -180,7 +182,7 @@ pub struct Records {
 }
 
 /// How many files are under each of [`Sizes::BOUNDS`], and how many above the last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sizes(pub [u64; Sizes::BOUNDS.len() + 1]);
 
 impl Sizes {
@@ -199,7 +201,7 @@ impl Sizes {
 }
 
 /// An instant's place in a run of cleans.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     /// From 0.
     pub index: u64,

@@ -9,6 +9,7 @@ use crate::format::context::{Context, Scope};
 use crate::format::cursor::Cursor;
 use crate::format::margin::Margin;
 use crate::format::past::Past;
+use crate::format::packed::PackedHistory;
 use crate::format::plan::{Plan, Stage, StepKind};
 use crate::format::promotion::{Commit, Promotion, PromotionOptions};
 use crate::format::verification::{Check, LeftBehind};
@@ -111,6 +112,11 @@ pub trait Format: Send + Sync {
         _generation: u32,
     ) -> Result<Option<Box<dyn Past>>> {
         Ok(None)
+    }
+
+    /// As [`Format::history`]. A format with long histories packs each instant as it reads it.
+    async fn packed_history(&self, table: &Reader, query: &Query) -> Result<PackedHistory> {
+        Ok(self.history(table, query).await?.into())
     }
 
     /// Reports each object that is not as it should be. Damage is a finding; only a failed

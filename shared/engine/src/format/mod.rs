@@ -7,6 +7,7 @@ pub(crate) mod cursor;
 mod formats;
 pub(crate) mod margin;
 pub(crate) mod past;
+pub(crate) mod packed;
 pub(crate) mod plan;
 pub(crate) mod promotion;
 pub(crate) mod totals;

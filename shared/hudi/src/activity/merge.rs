@@ -1,29 +1,34 @@
 //! Instants from any number of files, each kept once.
 
-use lakemirror_engine::history::{Instant, Kind, Origin, State, parse_digits};
+use std::cmp::Ordering;
+
+use lakemirror_engine::history::{Instant, Kind, Origin, PackedInstant, State, parse_digits};
 use lakemirror_engine::{Problem, Reader};
 
 use crate::table::timeline::{self, Action};
 
 #[derive(Default)]
 pub(super) struct Merged {
-    /// In the order of their reading, until they are sorted. Boxed, as sorting moves them.
-    records: Vec<Record>,
+    /// In the order of their reading, until they are sorted.
+    records: Vec<PackedInstant>,
     pub damage: Vec<Problem>,
     /// Keys that were listed or named, and then not there.
     pub gone: Vec<String>,
 }
 
-struct Record {
-    /// As completed.
-    action: Action,
-    instant: Box<Instant>,
+/// By requested time, and then by the action as completed. Records of one instant are equal.
+fn order(a: &PackedInstant, b: &PackedInstant) -> Ordering {
+    let action = |it: &PackedInstant| Action::parse(it.head().action).completes_as();
+    (a.requested().cmp(b.requested())).then_with(|| action(a).cmp(&action(b)))
 }
 
-impl Record {
-    fn id(&self) -> (&str, &Action) {
-        (&self.instant.requested, &self.action)
-    }
+/// The time from request to completion counts for more than the one that the metadata gives.
+fn pack(mut instant: Instant) -> PackedInstant {
+    let finished = instant.completed.as_deref().and_then(parse_digits);
+    let span = (finished.zip(instant.started)).map(|(end, start)| end - start);
+    let span = span.filter(|span| *span >= chrono::TimeDelta::zero());
+    instant.duration = span.or(instant.duration);
+    PackedInstant::new(&instant)
 }
 
 /// What an instant's name alone says.
@@ -61,16 +66,11 @@ pub(super) fn kind(action: &Action) -> Kind {
 
 impl Merged {
     pub fn add(&mut self, instant: Instant) {
-        let action = Action::parse(&instant.action).completes_as();
+        let record = pack(instant);
         match self.records.last_mut() {
             // A V1 archive has a record for each state.
-            Some(last) if last.id() == (&instant.requested, &action) => {
-                merge(&mut last.instant, instant)
-            }
-            _ => self.records.push(Record {
-                action,
-                instant: Box::new(instant),
-            }),
+            Some(last) if order(last, &record).is_eq() => *last = merge(last, &record),
+            _ => self.records.push(record),
         }
     }
 
@@ -83,11 +83,11 @@ impl Merged {
 
     /// Leaves one record for each instant, oldest first.
     fn sort(&mut self) {
-        self.records.sort_by(|a, b| a.id().cmp(&b.id()));
+        self.records.sort_by(order);
         self.records.dedup_by(|later, known| {
-            let is_same = later.id() == known.id();
+            let is_same = order(later, known).is_eq();
             if is_same {
-                merge(&mut known.instant, std::mem::take(&mut later.instant));
+                *known = merge(known, later);
             }
             is_same
         });
@@ -99,13 +99,8 @@ impl Merged {
         self.sort();
         live.sort();
         self.records.retain(|record| {
-            let place = live
-                .records
-                .binary_search_by(|it| it.id().cmp(&record.id()));
-            let (kept, live) = (
-                &record.instant,
-                place.ok().map(|it| &live.records[it].instant),
-            );
+            let place = live.records.binary_search_by(|it| order(it, record));
+            let (kept, live) = (record.head(), place.ok().map(|it| live.records[it].head()));
             live.is_none_or(|live| {
                 kept.state == State::Completed
                     && (live.state != State::Completed
@@ -114,26 +109,24 @@ impl Merged {
         });
     }
 
-    pub fn into_instants(mut self, origin: Origin) -> impl Iterator<Item = Instant> {
+    pub fn into_instants(mut self, origin: Origin) -> Vec<PackedInstant> {
         self.sort();
+        if origin != Origin::Live {
+            for record in &mut self.records {
+                *record = PackedInstant::new(&Instant {
+                    origin,
+                    ..record.unpack()
+                });
+            }
+        }
         self.records
-            .into_iter()
-            .map(move |Record { mut instant, .. }| {
-                let finished = instant.completed.as_deref().and_then(parse_digits);
-                let span = finished
-                    .zip(instant.started)
-                    .map(|(end, start)| end - start);
-                let span = span.filter(|span| *span >= chrono::TimeDelta::zero());
-                instant.duration = span.or(instant.duration);
-                instant.origin = origin;
-                *instant
-            })
     }
 }
 
-fn merge(known: &mut Instant, mut other: Instant) {
+fn merge(known: &PackedInstant, other: &PackedInstant) -> PackedInstant {
+    let (mut known, mut other) = (known.unpack(), other.unpack());
     if other.state > known.state {
-        std::mem::swap(known, &mut other);
+        std::mem::swap(&mut known, &mut other);
     }
     // A compaction completes as a plain commit; only its plan is sure to say what it was.
     if known.kind == Kind::Write {
@@ -147,6 +140,7 @@ fn merge(known: &mut Instant, mut other: Instant) {
             (known.changes, known.damaged) = (other.changes, other.damaged);
         }
     }
+    pack(known)
 }
 
 pub(super) fn damaged(table: &Reader, key: &str, cause: impl std::fmt::Display) -> Problem {

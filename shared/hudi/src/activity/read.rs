@@ -1,6 +1,6 @@
 //! Reading every place where a table keeps instants.
 
-use lakemirror_engine::history::{History, Kept, Origin, Query, list_kept};
+use lakemirror_engine::history::{History, Kept, Origin, PackedHistory, Query, list_kept};
 use lakemirror_engine::{Reader, Result};
 
 use super::completion_times::CompletionTimes;
@@ -14,7 +14,7 @@ use crate::table::timeline::{InstantFile, Timeline};
 const UNKNOWN_COMPLETIONS: &str = "Version 6 takes an active instant's completion time from its \
     file's modification time, which this copy did not keep. It shows once the instant is archived.";
 
-pub(crate) async fn read(table: &Reader, query: &Query) -> Result<History> {
+pub(crate) async fn read(table: &Reader, query: &Query) -> Result<PackedHistory> {
     let mut merged = Merged::default();
     let file = match PropertiesFile::read(table).await? {
         Ok(file) => Some(file),
@@ -56,15 +56,16 @@ pub(crate) async fn read(table: &Reader, query: &Query) -> Result<History> {
     damage.append(&mut merged.damage);
     instants.extend(merged.into_instants(Origin::Live));
     if query.kept {
-        instants.sort_by(|a, b| a.requested.cmp(&b.requested));
+        instants.sort_by(|a, b| a.requested().cmp(b.requested()));
     }
-    Ok(History {
+    let about = History {
         description: describe(file.as_ref().map(|file| &file.properties)),
         records_cleans: true,
-        instants,
+        instants: Vec::new(),
         damage,
         caveats,
-    })
+    };
+    Ok(PackedHistory { about, instants })
 }
 
 async fn read_kept(
