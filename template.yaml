@@ -112,7 +112,7 @@ Parameters:
     Type: String
     Default: "120"
     AllowedValues: ["120", "300", "900"]
-    Description: One file must be copied within it. After a crash, a table waits this long plus a minute.
+    Description: The length of an invocation. After a crash, a table waits this long plus a minute.
   Architecture:
     Type: String
     Default: x86_64

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import server
-from bench.rows import cost, function, lag, memory, operating, peers, timelines
+from bench.rows import cost, function, lag, memory, operating, peers, timelines, weather
 from bench.stand import Stand
 from rig import emulator
 
@@ -32,6 +32,10 @@ ROWS: list[Callable[[Stand], None]] = [
     memory.large_commit,
     operating.long_history,
     operating.idle_watch,
+    weather.faults,
+    weather.hung_write,
+    weather.large_files,
+    weather.upload_memory,
     lag.lag,
     peers.commit_on_ministack,
 ]

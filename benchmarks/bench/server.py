@@ -8,7 +8,7 @@ import contextlib
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
@@ -19,6 +19,14 @@ from bench.buckets import MemoryBucket
 from rig.emulator import unique
 
 DELAY = 0.020
+# Replies that are none: the connection is dropped, or stays silent.
+RESET = s3.Reply(0)
+NO_ANSWER = s3.Reply(1)
+
+
+class Late(NamedTuple):
+    seconds: float
+    reply: s3.Reply
 
 
 class Request(NamedTuple):
@@ -59,6 +67,9 @@ class Server:
         self.emulator = urlsplit(emulator)
         self.requests: list[Request] = []
         self.answered = 0
+        # May answer a call to one of the buckets in their place.
+        self.weather: Callable[[s3.Call], s3.Reply | Late | None] = lambda _: None
+        self.connections = self.most_connections = 0
 
     def bucket(self, name: str) -> MemoryBucket:
         bucket = MemoryBucket(None, unique(name))
@@ -90,6 +101,11 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
         self._transport = transport
+        self._server.connections += 1
+        self._server.most_connections = max(self._server.most_connections, self._server.connections)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server.connections -= 1
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
@@ -112,7 +128,16 @@ class _Connection(asyncio.Protocol):
         if call.bucket not in self._server.buckets:
             self._forwarding = asyncio.create_task(self._forward(raw, request))
             return
-        status, body, headers = s3.answer(self._server.buckets, call)
+        reply = self._server.weather(call) or s3.answer(self._server.buckets, call)
+        if isinstance(reply, Late):
+            asyncio.get_running_loop().call_later(reply.seconds, self._reply, call, reply.reply, request)
+        elif reply is RESET:
+            self._transport.abort()
+        elif reply is not NO_ANSWER:
+            self._reply(call, reply, request)
+
+    def _reply(self, call: s3.Call, reply: s3.Reply, request: Request) -> None:
+        status, body, headers = reply
         line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"
         head = f"{line}\r\nContent-Length: {len(body)}\r\n{headers}\r\n".encode()
         self._send(head if call.method == "HEAD" else head + body, request)

@@ -163,11 +163,12 @@ def test_a_table_that_hangs_holds_up_no_other(function, source_bucket, mirror_bu
 
     function.proxy.rule = hang
     try:
-        assert function.invoke(events.sqs(hanging.event, good.event), timeout=12).failed == ["0"]
+        function.handle(hanging.event, good.event, timeout=12)
     finally:
         over.set()
     good.assert_mirrored(mirror_bucket)
     assert "leaseOwner" in function.items()[mirror_bucket.url("hanging")], "the copy may still land"
+    assert "unanswered write" in function.checkpoint(mirror_bucket.url("hanging"))["progress"]
 
 
 def test_slow_down_is_waited_out(function, source_bucket, mirror_bucket):
@@ -215,7 +216,7 @@ def test_a_slow_first_copy_and_a_pass_at_its_deadline_are_continued(
     table.assert_mirrored(mirror_bucket)
 
     table.commit()
-    assert with_slow_copies(function, table, 12, timeout=16).failed == []
+    assert with_slow_copies(function, table, 10.5, timeout=14).failed == []
     assert len(function.deliver(function.live)) == 1
     table.assert_mirrored(mirror_bucket)
 
@@ -230,7 +231,7 @@ def test_with_one_queue_a_first_copy_has_the_whole_invocation(function, source_b
 @pytest.mark.parametrize("function", [NO_QUEUE], indirect=True)
 def test_without_a_queue_unfinished_work_fails_its_message(function, source_bucket, mirror_bucket):
     table, other = SmallTable(source_bucket, "t"), SmallTable(source_bucket, "other")
-    assert with_slow_copies(function, table, 12, timeout=16).failed == ["0"]
+    assert with_slow_copies(function, table, 10.5, timeout=14).failed == ["0"]
     function.handle(table.event)
     table.assert_mirrored(mirror_bucket)
     assert function.invoke({"lakemirror": "sweep"}).failed == []

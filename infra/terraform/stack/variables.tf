@@ -99,7 +99,7 @@ variable "backfill_concurrency" {
 }
 
 variable "timeout_seconds" {
-  description = "One file must be copied within it. After a crash, a table waits this long plus a minute."
+  description = "The length of an invocation. After a crash, a table waits this long plus a minute."
   type        = number
   default     = 120
 

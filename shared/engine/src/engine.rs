@@ -17,6 +17,7 @@ use crate::state::scrubs::ScrubSchedule;
 use crate::state::subscription::{Subscription, Table};
 use crate::state::{Lease, StateStore};
 use crate::storage::location::Location;
+use crate::storage::pace::Paces;
 use crate::storage::reader::Reader;
 use crate::storage::store::Storage;
 use crate::work::Queue;
@@ -28,6 +29,8 @@ pub const LEASE_MARGIN: Duration = Duration::from_secs(30);
 pub const FENCE_INTERVAL: Duration = Duration::from_secs(5);
 
 const DEFAULT_CONCURRENCY: usize = 64;
+/// The bytes that uploads may hold at once, over all tables.
+pub(crate) const UPLOAD_MEMORY: u32 = 96 << 20;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -40,6 +43,8 @@ pub struct Engine {
     pub(crate) scrubs: ScrubSchedule,
     pub(crate) concurrency: usize,
     pub(crate) write_slots: Arc<Semaphore>,
+    pub(crate) upload_memory: Arc<Semaphore>,
+    pub(crate) paces: Arc<Paces>,
 }
 
 /// Hears of work as it happens, for progress bars. `mirror` is the table's.
@@ -189,6 +194,8 @@ impl Engine {
             scrubs: ScrubSchedule::Never,
             concurrency: DEFAULT_CONCURRENCY,
             write_slots: Arc::new(Semaphore::new(DEFAULT_CONCURRENCY)),
+            upload_memory: Arc::new(Semaphore::new(UPLOAD_MEMORY as usize)),
+            paces: Arc::default(),
         }
     }
 

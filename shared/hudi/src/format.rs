@@ -14,6 +14,7 @@ use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, S
 
 use crate::diff::TimelineCursor;
 use crate::step::Step;
+use crate::table::data_file::DataFile;
 use crate::table::layout::{
     INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, VERSION_FILE, file_name,
 };
@@ -76,6 +77,10 @@ impl Format for Hudi {
 
     async fn scrub(&self, context: Context<'_>) -> Result<Plan> {
         plan::scrub(context).await
+    }
+
+    fn is_write_once(&self, key: &str) -> bool {
+        DataFile::parse(key).is_some()
     }
 
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {

@@ -69,6 +69,10 @@ impl Format for Paimon {
         crate::scrub::scrub(context).await
     }
 
+    fn is_write_once(&self, key: &str) -> bool {
+        crate::layout::is_file_key(key)
+    }
+
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
         stage.purpose.parse().ok().map(Step::kind)
     }

@@ -22,6 +22,7 @@ class Request:
 
 
 Rule = Callable[[Request], tuple[int, str] | None]
+HANG_UP = (0, "")
 
 
 class QuietHandler(BaseHTTPRequestHandler):
@@ -64,7 +65,10 @@ def serving(handler: type[QuietHandler]) -> Iterator[str]:
 
 
 class Proxy:
-    """Each request waits `delay` seconds. `rule` may block, or give a status and an S3 error code."""
+    """Each request waits `delay` seconds. `rule` may block, or give a status and an S3 error code.
+
+    An empty code gives an empty body, and `HANG_UP` closes the connection.
+    """
 
     def __init__(self) -> None:
         self.endpoint = ""
@@ -102,11 +106,15 @@ class Proxy:
         body = handler.body()
         request = self._record(handler)
         time.sleep(self.delay)
-        if refusal := self.rule(request):
+        refusal = self.rule(request)
+        if refusal == HANG_UP:
+            handler.close_connection = True
+            return
+        if refusal:
             status, headers = refusal[0], {}
             content = (
                 b""
-                if handler.command == "HEAD"
+                if handler.command == "HEAD" or not refusal[1]
                 else f"<Error><Code>{refusal[1]}</Code></Error>".encode()
             )
         else:

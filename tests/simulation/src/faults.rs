@@ -1,6 +1,7 @@
 //! Which faults a run has, and how often. Each is off in many runs, so that none masks another.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::time::Duration;
 
 use lakemirror_engine::Settings;
@@ -31,6 +32,8 @@ pub struct Faults {
     pub short_page: u64,
     pub denied: u64,
     pub throttled: u64,
+    /// A spell in which the buckets refuse far more.
+    pub storm: Option<Storm>,
     /// A write lands, and is answered with an error.
     pub failed_after_landing: u64,
     /// A write gets no answer, and lands later or never.
@@ -43,6 +46,13 @@ pub struct Faults {
     pub lost_event: u64,
     pub late_event: u64,
     pub repeated_event: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Storm {
+    /// From the start of the run.
+    pub during: Range<Duration>,
+    pub throttled: u64,
 }
 
 impl Faults {
@@ -80,6 +90,19 @@ impl Faults {
             late_event: rng.pick(&[0, 0, 30]),
             repeated_event: rng.pick(&[0, 0, 30]),
             scrub_period: Duration::from_secs(rng.pick(&[0, 0, 0, 10])),
+            storm: rng.percent(10).then(|| {
+                let start = rng.millis(0..=30_000);
+                Storm {
+                    during: start..start + Duration::from_secs(15),
+                    throttled: rng.pick(&[300, 1000]),
+                }
+            }),
         }
+    }
+
+    /// The rate of 503s at this moment of the run.
+    pub(crate) fn throttled_at(&self, moment: Duration) -> u64 {
+        let storm = self.storm.as_ref().filter(|it| it.during.contains(&moment));
+        storm.map_or(self.throttled, |storm| storm.throttled)
     }
 }

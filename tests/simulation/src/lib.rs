@@ -21,7 +21,7 @@ mod tally;
 mod world;
 
 pub use excuse::{Excuse, Excuses, Granted};
-pub use faults::Faults;
+pub use faults::{Faults, Storm};
 pub use hudi::HudiModel;
 pub use model::{Ending, Files, MirrorWrite, Model, Setup, SourceRequest, Verdict};
 pub use paimon::PaimonModel;

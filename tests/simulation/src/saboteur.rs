@@ -98,6 +98,10 @@ impl Format for TamperedFormat {
         self.honest.is_routine_deletion(key)
     }
 
+    fn is_write_once(&self, key: &str) -> bool {
+        self.honest.is_write_once(key)
+    }
+
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
         self.honest.step_kind(stage)
     }

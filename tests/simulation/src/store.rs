@@ -86,7 +86,7 @@ impl FaultyStore {
         if world.strikes(world.faults.denied) {
             return Err(self.error(StoreErrorKind::Denied, action, key));
         }
-        if world.strikes(world.faults.throttled) {
+        if world.strikes(world.faults.throttled_at(world.began.elapsed())) {
             return Err(self.error(StoreErrorKind::Transient, action, key));
         }
         Ok(())

@@ -87,7 +87,24 @@ impl Standing {
         if !idle {
             standing.set_behind_since(checkpoint.behind_since);
         }
+        if record.lease.is_some() && standing.lease.is_none() && checkpoint.stall.is_none() {
+            standing.note_broken_pass();
+        }
         standing
+    }
+
+    /// The pass may have died over a change that it never recorded.
+    fn note_broken_pass(&mut self) {
+        if self.state == TableState::InSync {
+            (self.state, self.lag_seconds) = (TableState::Behind, None);
+        }
+        if matches!(self.state, TableState::Behind | TableState::Backfilling) {
+            let before = self
+                .progress
+                .take()
+                .filter(|_| self.waiting_since.is_some());
+            self.progress = before.or_else(|| Some("its last pass broke off".to_owned()));
+        }
     }
 
     pub fn set_behind_since(&mut self, since: Option<Time>) {

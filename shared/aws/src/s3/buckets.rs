@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use aws_config::Region;
 use aws_config::retry::RetryConfig;
 use aws_sdk_s3::Client;
+use aws_sdk_s3::config::interceptors::InterceptorContext;
+use aws_sdk_s3::config::retry::{ClassifyRetry, ReconnectMode, RetryAction};
 
 use super::S3Store;
 use crate::Aws;
@@ -14,7 +16,12 @@ use crate::failure::{Failure, Fate};
 
 /// A bucket that answered this recently is taken to exist.
 const RECENTLY: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(30);
+/// With the lease's margin, a table goes on within 45 s of a small write that hangs.
+const PATIENCE: Duration = Duration::from_secs(12);
+/// A bucket that lets several requests time out is slow, not deaf: each doubles the patience, this
+/// often at most, until none has timed out for `SLOW_SPELL`.
+const MOST_DOUBLINGS: u32 = 3;
+const SLOW_SPELL: Duration = Duration::from_secs(120);
 /// A transfer that is slower than this is given up.
 const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 
@@ -29,6 +36,34 @@ struct Known {
     clients: BTreeMap<Option<String>, Client>,
     regions: BTreeMap<String, String>,
     last_success: BTreeMap<String, Instant>,
+    /// The last, and how many came in its spell.
+    timeouts: BTreeMap<String, (Instant, u32)>,
+}
+
+impl Known {
+    fn recent_timeouts(&self, bucket: &str) -> u32 {
+        let spell = self.timeouts.get(bucket);
+        let spell = spell.filter(|(last, _)| last.elapsed() < SLOW_SPELL);
+        spell.map_or(0, |(_, count)| *count)
+    }
+}
+
+/// MinIO closes a connection after a 412 without saying so, and the next write on it would get no
+/// answer. The SDK drops a connection after a transient error; it sends nothing again.
+#[derive(Debug)]
+struct ReconnectAfterFalseCondition;
+
+impl ClassifyRetry for ReconnectAfterFalseCondition {
+    fn classify_retry(&self, context: &InterceptorContext) -> RetryAction {
+        match context.response().map(|it| it.status().as_u16()) {
+            Some(412) => RetryAction::transient_error(),
+            _ => RetryAction::NoActionIndicated,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        "reconnect after a false condition"
+    }
 }
 
 impl Buckets {
@@ -55,7 +90,11 @@ impl Buckets {
             let timeouts = timeouts.unwrap_or_default().disable_operation_timeout();
             let mut config = aws_sdk_s3::config::Builder::from(shared)
                 .force_path_style(own_server)
-                .retry_config(RetryConfig::disabled())
+                .retry_config(
+                    RetryConfig::disabled()
+                        .with_reconnect_mode(ReconnectMode::ReconnectOnTransientError),
+                )
+                .retry_classifier(ReconnectAfterFalseCondition)
                 .timeout_config(timeouts.build());
             if let Some(region) = region {
                 config = config.region(Region::new(region.clone()));
@@ -63,6 +102,18 @@ impl Buckets {
             Client::from_conf(config.build())
         });
         client.clone()
+    }
+
+    fn patience(&self, bucket: &str, bytes: u64) -> Duration {
+        let doublings = self.known().recent_timeouts(bucket).saturating_sub(1);
+        PATIENCE * (1 << doublings.min(MOST_DOUBLINGS))
+            + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND)
+    }
+
+    fn note_timeout(&self, bucket: &str) {
+        let mut known = self.known();
+        let count = known.recent_timeouts(bucket).saturating_add(1);
+        (known.timeouts).insert(bucket.to_owned(), (Instant::now(), count));
     }
 
     pub fn answered_recently(&self, bucket: &str) -> bool {
@@ -84,7 +135,7 @@ impl S3Store {
         Failure: From<E>,
     {
         let buckets = &self.storage.buckets;
-        let patience = PATIENCE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
+        let patience = buckets.patience(&self.bucket, bytes);
         let mut redirected = false;
         loop {
             let client = buckets.client(&self.bucket).await;
@@ -97,6 +148,7 @@ impl S3Store {
                 }
                 Ok(Err(error)) => Failure::from(error),
                 Err(_) => {
+                    buckets.note_timeout(&self.bucket);
                     let detail = format!("no answer in {} s", patience.as_secs());
                     Failure::new(Fate::NoAnswer, "", detail)
                 }

@@ -46,6 +46,7 @@ impl Failure {
             (Fate::NoAnswer | Fate::Answered(502 | 504), _) => unanswered,
             (_, "NoSuchBucket") => StoreErrorKind::MissingRoot,
             (_, "InvalidObjectState" | "ObjectNotInActiveTierError") => StoreErrorKind::Archived,
+            (_, "NoSuchUpload" | "InvalidPart") => StoreErrorKind::ConditionFailed,
             _ if self.is_denial() => StoreErrorKind::Denied,
             _ if self.is_false_condition() => StoreErrorKind::ConditionFailed,
             (Fate::Answered(409 | 429 | 500 | 503), _) => StoreErrorKind::Transient,
@@ -62,7 +63,21 @@ pub(super) fn of_copy(mut failure: Failure, from: String, to: &str) -> StoreErro
         return origin_changed(from);
     }
     failure.detail = format!("{} (copying to {to})", failure.detail);
-    failure.of_write("copy", from)
+    let mut error = failure.of_write("copy", from);
+    // No permission helps where the network forbids the copy.
+    if error
+        .detail
+        .contains("VPC endpoints do not support cross-region")
+    {
+        error.kind = StoreErrorKind::Other;
+        error.detail += "; run this where S3 is not reached through a VPC endpoint";
+    }
+    error
+}
+
+/// S3 answers 200 once it has accepted a copy, and one that it then cancels can end with no body.
+pub(super) fn confirmed(etag: Option<String>) -> Result<String, Failure> {
+    etag.ok_or_else(|| Failure::new(Fate::NoAnswer, "", "the answer does not confirm it"))
 }
 
 pub(super) fn origin_changed(from: String) -> StoreError {

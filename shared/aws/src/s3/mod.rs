@@ -43,6 +43,14 @@ impl S3Storage {
         let bucket = root.bucket().ok_or_else(|| {
             Problem::invalid(root, "it is a folder, not in S3", "Give s3://bucket/prefix")
         })?;
+        if bucket.ends_with("--x-s3") {
+            let cause = "a directory bucket sends no events and lists its keys in no order";
+            return Err(Problem::invalid(
+                root,
+                cause,
+                "Use a general purpose bucket",
+            ));
+        }
         Ok(S3Store {
             storage: self.clone(),
             root: root.clone(),

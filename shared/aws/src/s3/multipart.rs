@@ -1,20 +1,24 @@
-//! Objects too large for one request. Nothing shows until the last one, and a failure aborts.
+//! Objects too large for one request. Nothing shows until the last one.
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt};
-use lakemirror_engine::store::{Body, Download, StoreResult};
-use lakemirror_engine::{ReadStore, StoreErrorKind, Transfer};
+use lakemirror_engine::store::{Body, Download, Part, PartCopier, StoreResult, Upload};
+use lakemirror_engine::{Location, ReadStore, StoreErrorKind, Transfer};
 
 use super::S3Store;
-use super::error::{of_copy, origin_changed};
+use super::error::{confirmed, of_copy, origin_changed};
 
 const MOST_PARTS: u64 = 10_000;
-const PARALLEL_COPIES: usize = 16;
+/// These take no slots of the engine's, and Lambda gives 1,024 file descriptors.
+const PARALLEL_COPIES: usize = 8;
 /// Each holds a part in memory.
 const PARALLEL_UPLOADS: usize = 2;
+/// Joining the parts can take minutes, so it is given the time of a transfer of this size.
+const JOINING_BYTES: u64 = 64 << 20;
 /// Between attempts at one part, so that a 503 does not cost the others.
 const PAUSES: [Duration; 3] = [
     Duration::from_millis(200),
@@ -33,10 +37,17 @@ pub struct PartSizes {
 impl Default for PartSizes {
     fn default() -> Self {
         Self {
-            largest_single_copy: 5_000_000_000,
-            copy_part: 256 << 20,
+            // One request is one stream, of as little as 10 MB/s between regions.
+            largest_single_copy: 128 << 20,
+            copy_part: 64 << 20,
             upload_part: 8 << 20,
         }
+    }
+}
+
+impl PartSizes {
+    pub(super) fn upload_memory(&self, size: u64) -> u64 {
+        size.min(part_length(self.upload_part, size) * PARALLEL_UPLOADS as u64)
     }
 }
 
@@ -51,36 +62,63 @@ impl S3Store {
         }
     }
 
+    /// In one go, for a copy that the engine did not know to be large.
     pub(super) async fn copy_in_parts(
         &self,
         origin: &Self,
         from: &Transfer,
+        length: u64,
         key: &str,
     ) -> StoreResult<()> {
-        let upload = &Upload::begin(self, key).await?;
-        let length = part_length(self.storage.sizes.copy_part, from.size);
+        let (upload, parts) = (&self.begin(key).await?, Part::all(from.size, length));
         let mut copies = Vec::new();
-        for (number, index) in (1..).zip(0..from.size.div_ceil(length)) {
-            let (start, end) = (index * length, from.size.min((index + 1) * length));
+        for part in &parts {
             copies.push(persisting(move || {
-                upload.copy_part(number, origin, from, start, end)
+                self.copy_part(upload, &origin.root, from, part)
             }));
         }
-        let parts = futures::stream::iter(copies).buffered(PARALLEL_COPIES);
-        upload.end(parts.try_collect().await).await
+        let tags = futures::stream::iter(copies).buffered(PARALLEL_COPIES);
+        self.end(upload, tags.try_collect().await).await
     }
 
     pub(super) async fn upload_in_parts(&self, key: &str, download: Download) -> StoreResult<()> {
-        let upload = &Upload::begin(self, key).await?;
+        let upload = &self.begin(key).await?;
         let length = part_length(self.storage.sizes.upload_part, download.object.size);
         let mut number = 0;
-        let parts = cut(download.body, length as usize).map_ok(move |bytes| {
+        let tags = cut(download.body, length as usize).map_ok(move |bytes| {
             number += 1;
             let number = number;
-            persisting(move || upload.put_part(number, bytes.clone()))
+            persisting(move || self.put_part(upload, number, bytes.clone()))
         });
-        let parts = parts.try_buffered(PARALLEL_UPLOADS);
-        upload.end(parts.try_collect().await).await
+        let tags = tags.try_buffered(PARALLEL_UPLOADS);
+        self.end(upload, tags.try_collect().await).await
+    }
+
+    async fn put_part(&self, upload: &Upload, number: i32, bytes: Bytes) -> StoreResult<String> {
+        let put = self.send(bytes.len() as u64, |s3| {
+            s3.upload_part()
+                .bucket(&self.bucket)
+                .key(self.full_key(&upload.key))
+                .upload_id(&upload.id)
+                .part_number(number)
+                .body(bytes.clone().into())
+                .send()
+        });
+        let tag = put.await.and_then(|it| confirmed(it.e_tag));
+        tag.map_err(|it| it.of_write("write", self.url(&upload.key)))
+    }
+
+    async fn end(&self, upload: &Upload, tags: StoreResult<Vec<String>>) -> StoreResult<()> {
+        let ended = match tags {
+            Ok(tags) => self.complete(upload, &tags).await,
+            Err(error) => Err(error),
+        };
+        if ended.is_err()
+            && let Err(error) = self.abort(upload).await
+        {
+            tracing::warn!(%error, "an unfinished multipart upload is left behind");
+        }
+        ended
     }
 }
 
@@ -107,14 +145,14 @@ fn cut(body: Body, length: usize) -> impl Stream<Item = StoreResult<Bytes>> + Se
 }
 
 /// A part is invisible and always has the same bytes, so even an unanswered one may be sent again.
-async fn persisting<F>(attempt: impl Fn() -> F) -> StoreResult<CompletedPart>
+async fn persisting<F>(attempt: impl Fn() -> F) -> StoreResult<String>
 where
-    F: Future<Output = StoreResult<CompletedPart>>,
+    F: Future<Output = StoreResult<String>>,
 {
     let mut pauses = PAUSES.into_iter();
     loop {
         let mut error = match attempt().await {
-            Ok(part) => return Ok(part),
+            Ok(tag) => return Ok(tag),
             Err(error) => error,
         };
         if error.kind == StoreErrorKind::OutcomeUnknown {
@@ -129,108 +167,76 @@ where
     }
 }
 
-struct Upload<'a> {
-    store: &'a S3Store,
-    key: &'a str,
-    id: String,
-}
+#[async_trait]
+impl PartCopier for S3Store {
+    fn part_length(&self, size: u64) -> Option<u64> {
+        let sizes = self.storage.sizes;
+        (size > sizes.largest_single_copy).then(|| part_length(sizes.copy_part, size))
+    }
 
-impl<'a> Upload<'a> {
-    async fn begin(store: &'a S3Store, key: &'a str) -> StoreResult<Self> {
-        let created = store.send(0, |s3| {
-            let request = s3.create_multipart_upload().bucket(&store.bucket);
-            request.key(store.full_key(key)).send()
+    async fn begin(&self, key: &str) -> StoreResult<Upload> {
+        let created = self.send(0, |s3| {
+            let request = s3.create_multipart_upload().bucket(&self.bucket);
+            request.key(self.full_key(key)).send()
         });
-        let created = (created.await).map_err(|it| it.of_read("write", store.url(key)))?;
-        let id = created.upload_id.unwrap_or_default();
-        Ok(Self { store, key, id })
+        let id = created.await.and_then(|it| confirmed(it.upload_id));
+        Ok(Upload {
+            key: key.to_owned(),
+            id: id.map_err(|it| it.of_read("write", self.url(key)))?,
+        })
     }
 
     async fn copy_part(
         &self,
-        number: i32,
-        origin: &S3Store,
+        Upload { key, id }: &Upload,
+        origin: &Location,
         from: &Transfer,
-        start: u64,
-        end: u64,
-    ) -> StoreResult<CompletedPart> {
-        let Self { store, key, id } = self;
-        let copied = store.send(end - start, |s3| {
+        Part { number, bytes }: &Part,
+    ) -> StoreResult<String> {
+        let origin = self.origin(origin)?;
+        let copied = self.send(bytes.end - bytes.start, |s3| {
             s3.upload_part_copy()
-                .bucket(&store.bucket)
-                .key(store.full_key(key))
+                .bucket(&self.bucket)
+                .key(self.full_key(key))
                 .upload_id(id)
-                .part_number(number)
+                .part_number(*number as i32)
                 .copy_source(origin.copy_source(&from.key))
-                .copy_source_range(format!("bytes={start}-{}", end - 1))
+                .copy_source_range(format!("bytes={}-{}", bytes.start, bytes.end - 1))
                 .set_copy_source_if_match(from.etag.clone())
                 .send()
         });
-        let failed = |failure| of_copy(failure, origin.url(&from.key), &store.url(key));
-        let result = copied.await.map_err(failed)?.copy_part_result;
-        Ok(completed(number, result.and_then(|result| result.e_tag)))
+        let result = copied.await.map(|it| it.copy_part_result);
+        let tag = result.and_then(|result| confirmed(result.and_then(|it| it.e_tag)));
+        tag.map_err(|failure| of_copy(failure, origin.url(&from.key), &self.url(key)))
     }
 
-    async fn put_part(&self, number: i32, bytes: Bytes) -> StoreResult<CompletedPart> {
-        let Self { store, key, id } = self;
-        let put = store.send(bytes.len() as u64, |s3| {
-            s3.upload_part()
-                .bucket(&store.bucket)
-                .key(store.full_key(key))
-                .upload_id(id)
-                .part_number(number)
-                .body(bytes.clone().into())
-                .send()
-        });
-        let put = (put.await).map_err(|it| it.of_write("write", store.url(key)))?;
-        Ok(completed(number, put.e_tag))
-    }
-
-    async fn end(&self, parts: StoreResult<Vec<CompletedPart>>) -> StoreResult<()> {
-        let ended = match parts {
-            Ok(parts) => self.complete(parts).await,
-            Err(error) => Err(error),
-        };
-        if ended.is_err() {
-            self.abort().await;
-        }
-        ended
-    }
-
-    async fn complete(&self, parts: Vec<CompletedPart>) -> StoreResult<()> {
-        let Self { store, key, id } = self;
+    async fn complete(&self, Upload { key, id }: &Upload, tags: &[String]) -> StoreResult<()> {
+        let part = |(number, tag)| CompletedPart::builder().part_number(number).e_tag(tag);
+        let parts = (1..).zip(tags).map(|it| part(it).build()).collect();
         let parts = CompletedMultipartUpload::builder().set_parts(Some(parts));
-        // Joining the parts can take minutes.
-        let completed = store.send(store.storage.sizes.copy_part, |s3| {
+        let completed = self.send(JOINING_BYTES, |s3| {
             s3.complete_multipart_upload()
-                .bucket(&store.bucket)
-                .key(store.full_key(key))
+                .bucket(&self.bucket)
+                .key(self.full_key(key))
                 .upload_id(id)
                 .multipart_upload(parts.clone().build())
                 .send()
         });
-        let completed = completed.await.map(drop);
-        completed.map_err(|failure| failure.of_write("write", store.url(key)))
+        let etag = completed.await.and_then(|it| confirmed(it.e_tag));
+        etag.map(drop)
+            .map_err(|failure| failure.of_write("write", self.url(key)))
     }
 
-    async fn abort(&self) {
-        let Self { store, key, id } = self;
-        let aborted = store.send(0, |s3| {
-            let request = s3.abort_multipart_upload().bucket(&store.bucket);
-            request.key(store.full_key(key)).upload_id(id).send()
+    async fn abort(&self, Upload { key, id }: &Upload) -> StoreResult<()> {
+        let aborted = self.send(0, |s3| {
+            let request = s3.abort_multipart_upload().bucket(&self.bucket);
+            request.key(self.full_key(key)).upload_id(id).send()
         });
-        if let Err(failure) = aborted.await {
-            let (object, cause) = (store.url(key), failure.detail);
-            tracing::warn!(
-                object,
-                cause,
-                "an unfinished multipart upload is left behind"
-            );
+        match aborted.await {
+            Err(failure) if failure.code != "NoSuchUpload" => {
+                Err(failure.of_read("write", self.url(key)))
+            }
+            _ => Ok(()),
         }
     }
-}
-
-fn completed(number: i32, etag: Option<String>) -> CompletedPart {
-    let part = CompletedPart::builder().part_number(number);
-    part.set_e_tag(etag).build()
 }

@@ -4,12 +4,12 @@ use async_trait::async_trait;
 use aws_sdk_s3::types::{AnnotationDirective, Delete, ObjectIdentifier, TaggingDirective};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use lakemirror_engine::store::{Download, StoreResult};
+use lakemirror_engine::store::{Download, PartCopier, StoreResult};
 use lakemirror_engine::{Condition, Location, Store, StoreError, StoreErrorKind, Transfer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::S3Store;
-use super::error::of_copy;
+use super::error::{confirmed, of_copy};
 use crate::failure::Failure;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -18,9 +18,6 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'.')
     .remove(b'~');
-
-/// A copy is given the time of one at least this large, as an unpinned size may be wrong.
-const ASSUMED_COPY_BYTES: u64 = 16 << 20;
 
 #[async_trait]
 impl Store for S3Store {
@@ -44,14 +41,24 @@ impl Store for S3Store {
         }
     }
 
-    async fn upload(&self, key: &str, download: Download) -> StoreResult<()> {
+    async fn upload(&self, key: &str, mut download: Download) -> StoreResult<()> {
         if download.object.size > self.storage.sizes.upload_part {
             return self.upload_in_parts(key, download).await;
         }
-        let chunks: Vec<Bytes> = download.body.try_collect().await?;
-        let bytes = chunks.concat().into();
-        drop(chunks);
-        self.put(key, bytes, &Condition::Always).await.map(drop)
+        let mut bytes = Vec::with_capacity(download.object.size as usize);
+        while let Some(chunk) = download.body.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        let put = self.put(key, bytes.into(), &Condition::Always);
+        put.await.map(drop)
+    }
+
+    fn upload_memory(&self, size: u64) -> u64 {
+        self.storage.sizes.upload_memory(size)
+    }
+
+    fn part_copier(&self) -> Option<&dyn PartCopier> {
+        Some(self)
     }
 
     fn copies_from(&self, origin: &Location) -> bool {
@@ -59,24 +66,26 @@ impl Store for S3Store {
     }
 
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {
-        let origin = self.storage.open(origin).map_err(|problem| {
-            StoreError::new(StoreErrorKind::Other, "copy", problem.object, problem.cause)
-        })?;
-        let mut from = from.clone();
-        if from.size <= self.storage.sizes.largest_single_copy {
-            match self.copy_whole(&origin, &from, key).await {
-                Err(failure) if is_too_large(&failure) => {}
-                copied => {
-                    return copied.map_err(|it| of_copy(it, origin.url(&from.key), &self.url(key)));
-                }
+        let origin = self.origin(origin)?;
+        let failed = |failure| of_copy(failure, origin.url(&from.key), &self.url(key));
+        let mut refusal = None;
+        if self.part_length(from.size).is_none() {
+            match self.copy_whole(&origin, from, key).await {
+                Err(failure) if may_be_too_large(&failure) => refusal = Some(failed(failure)),
+                copied => return copied.map_err(failed),
             }
         }
-        from = origin.pin(&from).await?;
-        if from.size > self.storage.sizes.largest_single_copy {
-            return self.copy_in_parts(&origin, &from, key).await;
+        let pinned = origin.pin(from).await;
+        let length = (pinned.as_ref().ok()).and_then(|pinned| self.part_length(pinned.size));
+        match (pinned, length, refusal) {
+            (Ok(pinned), Some(length), _) => {
+                self.copy_in_parts(&origin, &pinned, length, key).await
+            }
+            (Err(error), ..) if error.kind != StoreErrorKind::Other => Err(error),
+            // It had another reason, such as a customer's key, of which a HEAD says nothing.
+            (_, _, Some(refusal)) => Err(refusal),
+            (pinned, _, None) => (self.copy_whole(&origin, &pinned?, key).await).map_err(failed),
         }
-        let copied = self.copy_whole(&origin, &from, key).await;
-        copied.map_err(|failure| of_copy(failure, origin.url(&from.key), &self.url(key)))
     }
 
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()> {
@@ -96,6 +105,19 @@ impl Store for S3Store {
     }
 
     async fn delete_many(&self, keys: &[String]) -> StoreResult<()> {
+        let refused = self.delete_batch(keys).await?.into_iter().next();
+        refused.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    async fn try_delete_many(&self, keys: &[String]) -> StoreResult<Vec<String>> {
+        let refused = self.delete_batch(keys).await?.into_iter();
+        Ok(refused.map(|(key, _)| key).collect())
+    }
+}
+
+impl S3Store {
+    /// Returns the keys that failed for a reason that passes.
+    async fn delete_batch(&self, keys: &[String]) -> StoreResult<Vec<(String, StoreError)>> {
         let mut batch = Vec::new();
         for key in keys {
             let full_key = self.full_key(key);
@@ -106,7 +128,7 @@ impl Store for S3Store {
             }
         }
         if batch.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let url = || self.url(keys.first().map_or("", String::as_str));
         let batch = (batch.into_iter().collect::<Result<_, _>>())
@@ -122,18 +144,32 @@ impl Store for S3Store {
             request.delete(batch.clone()).send()
         });
         let deleted = deleted.await.map_err(|it| it.of_write("delete", url()))?;
-        let errors = deleted.errors().iter().filter_map(|error| {
+        let mut refused = Vec::new();
+        for error in deleted.errors() {
             let failure = Failure::answered(200, error.code(), error.message());
-            let url = format!("s3://{}/{}", self.bucket, error.key().unwrap_or_default());
-            (!failure.is_absent_key()).then(|| failure.of_write("delete", url))
-        });
-        // An error that lasts comes first, as sending the batch again would not help.
-        let worst = errors.min_by_key(|error| error.kind == StoreErrorKind::Transient);
-        worst.map_or(Ok(()), Err)
+            if failure.is_absent_key() {
+                continue;
+            }
+            let named = error.key().unwrap_or_default();
+            let error = failure.of_write("delete", format!("s3://{}/{named}", self.bucket));
+            let key = named.strip_prefix(&self.prefix);
+            // A key that does not come back as it was sent cannot be sent again alone.
+            match keys.iter().find(|it| Some(it.as_str()) == key) {
+                Some(key) if error.kind == StoreErrorKind::Transient => {
+                    refused.push((key.clone(), error));
+                }
+                _ => return Err(error),
+            }
+        }
+        Ok(refused)
     }
-}
 
-impl S3Store {
+    pub(super) fn origin(&self, location: &Location) -> StoreResult<Self> {
+        self.storage.open(location).map_err(|problem| {
+            StoreError::new(StoreErrorKind::Other, "copy", problem.object, problem.cause)
+        })
+    }
+
     /// The SDK sends this header as it is, and S3 decodes it.
     pub(super) fn copy_source(&self, key: &str) -> String {
         let key = self.full_key(key);
@@ -141,7 +177,7 @@ impl S3Store {
     }
 
     async fn copy_whole(&self, origin: &Self, from: &Transfer, key: &str) -> Result<(), Failure> {
-        let copied = self.send(from.size.max(ASSUMED_COPY_BYTES), |s3| {
+        let copied = self.send(from.size, |s3| {
             s3.copy_object()
                 .bucket(&self.bucket)
                 .key(self.full_key(key))
@@ -152,11 +188,11 @@ impl S3Store {
                 .annotation_directive(AnnotationDirective::Exclude)
                 .send()
         });
-        copied.await.map(drop)
+        confirmed(copied.await?.copy_object_result.and_then(|it| it.e_tag)).map(drop)
     }
 }
 
 /// S3 gives no code of its own for a source above 5 GB, so the source is then measured.
-fn is_too_large(failure: &Failure) -> bool {
+fn may_be_too_large(failure: &Failure) -> bool {
     matches!(failure.code.as_str(), "InvalidRequest" | "EntityTooLarge")
 }

@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use lakemirror_aws::{Aws, PartSizes, S3Storage};
 use lakemirror_engine::StoreErrorKind::{self, *};
-use lakemirror_engine::store::StoreResult;
+use lakemirror_engine::store::{Part, StoreResult, Upload};
 use lakemirror_engine::{Condition, Location, Storage, Transfer};
 
 use crate::scripted::{HANG_UP, Scripted, answer, error};
@@ -38,7 +38,7 @@ fn per_key(codes: [&str; 2]) -> String {
 async fn each_failure_has_its_kind_after_one_request() {
     crate::endpoint();
     let cut_short = || answer(200, "content-length: 99\r\n", " ");
-    let cases: [(&str, String, StoreErrorKind); 19] = [
+    let cases: [(&str, String, StoreErrorKind); 21] = [
         ("head", answer(403, "", ""), Denied),
         ("get", error(403, "AccessDenied"), Denied),
         ("get", error(403, "InvalidObjectState"), Archived),
@@ -53,6 +53,12 @@ async fn each_failure_has_its_kind_after_one_request() {
         ("put", answer(504, "", ""), OutcomeUnknown),
         ("copy", error(200, "InternalError"), Transient),
         ("copy", cut_short(), OutcomeUnknown),
+        ("copy", answer(200, "", ""), OutcomeUnknown),
+        (
+            "copy",
+            answer(200, "", "<CopyObjectResult/>"),
+            OutcomeUnknown,
+        ),
         ("copy", error(403, "ObjectNotInActiveTierError"), Archived),
         ("copy", error(403, "AccessDenied"), Denied),
         ("copy", error(404, "NoSuchKey"), OriginChanged),
@@ -128,4 +134,65 @@ async fn a_source_larger_than_said_is_copied_in_pinned_parts_and_aborted_on_fail
     expect(4, "x-amz-copy-source-range: bytes=0-5999999999");
     expect(5, "DELETE /mirror/t/k?");
     expect(5, "uploadId=u");
+}
+
+#[tokio::test]
+#[ignore = "needs the emulator"]
+async fn a_part_or_an_upload_counts_only_if_the_answer_confirms_it() {
+    crate::endpoint();
+    let empty = || answer(200, "", "");
+    let server = Scripted::start(vec![empty(), empty(), error(404, "NoSuchUpload")]).await;
+    let store = server.storage.mirror(&Location::s3("mirror", "t")).unwrap();
+    let (copier, origin) = (store.part_copier().unwrap(), Location::s3("source", ""));
+    let (key, id) = ("k".to_owned(), "u".to_owned());
+    let from = Transfer {
+        key: key.clone(),
+        size: 1,
+        etag: None,
+    };
+    let (upload, parts) = (Upload { key, id }, Part::all(1, 1));
+    let part = copier.copy_part(&upload, &origin, &from, &parts[0]).await;
+    assert_eq!(part.unwrap_err().kind, OutcomeUnknown);
+    for kind in [OutcomeUnknown, ConditionFailed] {
+        let completed = copier.complete(&upload, &["tag".to_owned()]).await;
+        assert_eq!(completed.unwrap_err().kind, kind);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the emulator"]
+async fn a_batch_delete_names_the_keys_that_were_refused() {
+    crate::endpoint();
+    let server = Scripted::start(vec![per_key(["NoSuchKey", "SlowDown"])]).await;
+    let store = server.storage.mirror(&Location::s3("mirror", "t")).unwrap();
+    let refused = store.try_delete_many(&["a".into(), "b".into()]).await;
+    assert_eq!(refused.unwrap(), ["a"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the emulator"]
+async fn no_write_goes_on_a_connection_that_answered_412() {
+    crate::endpoint();
+    let kept_open = error(412, "PreconditionFailed").replace("connection: close\r\n", "");
+    let server = Scripted::start(vec![kept_open, answer(200, "", "")]).await;
+    let refused = request(&server.storage, "put").await;
+    assert_eq!(refused.unwrap_err().kind, ConditionFailed);
+    request(&server.storage, "put").await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs the emulator"]
+async fn a_copy_that_is_refused_for_its_encryption_says_so() {
+    crate::endpoint();
+    let body = "<Error><Code>InvalidRequest</Code><Message>a customer's key</Message></Error>";
+    let server = Scripted::start(vec![answer(400, "", body), answer(400, "", "")]).await;
+    let error = request(&server.storage, "copy").await.unwrap_err();
+    assert!(error.detail.contains("a customer's key"), "{error}");
+}
+
+#[test]
+fn a_directory_bucket_is_refused_by_name() {
+    let storage = S3Storage::new(&Aws::at("http://127.0.0.1:0"));
+    let opened = storage.source(&Location::s3("lake--use1-az4--x-s3", ""));
+    assert!(opened.is_err_and(|problem| problem.cause.contains("directory bucket")));
 }

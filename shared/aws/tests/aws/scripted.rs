@@ -43,6 +43,10 @@ impl Scripted {
                 socket.read_exact(&mut body).await.unwrap();
                 heard.lock().unwrap().push(head);
                 socket.write_all(answer.as_bytes()).await.unwrap();
+                if !answer.is_empty() && !answer.contains("connection: close") {
+                    // As MinIO after a 412: the next request on this connection finds it closing.
+                    tokio::spawn(async move { drop(socket.read_u8().await) });
+                }
             }
         });
         let storage = S3Storage::new(&Aws::at(&endpoint));

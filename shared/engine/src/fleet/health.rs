@@ -14,7 +14,7 @@ pub struct Census {
     pub failed: u64,
     pub backfilling: u64,
     /// The age of the oldest change that a table which is behind or failed has not mirrored,
-    /// or of a backfill's wait for its source.
+    /// or of a backfill's wait for its source, or of a stall.
     pub behind: Duration,
 }
 
@@ -39,9 +39,10 @@ impl Census {
                 TableState::Behind | TableState::Failed => record.checkpoint.behind_since,
                 // A first copy may take long, but must not stand still.
                 TableState::Backfilling => record.checkpoint.waiting_since,
-                _ => None,
+                TableState::InSync => None,
+                TableState::Held | TableState::Paused | TableState::Promoted => continue,
             };
-            if let Some(since) = since {
+            if let Some(since) = since.into_iter().chain(record.stalled_since(now)).min() {
                 let age = (now - since).to_std().unwrap_or_default();
                 census.behind = census.behind.max(age);
             }

@@ -73,6 +73,14 @@ impl Settling {
                     is_worth_telling: false,
                 };
             }
+            // The lease that it waits for is this run's own, so patience does not come into it.
+            Outcome::Unfinished(pause) if report.checkpoint.unanswered_until.is_some() => {
+                self.waiting_since = None;
+                return Turn::Again {
+                    pause,
+                    is_worth_telling: true,
+                };
+            }
             // No event will tell this process that the writer is done.
             Outcome::Unfinished(after) => self.pause.min(after),
             Outcome::Busy(_) => self.pause,

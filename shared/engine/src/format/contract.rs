@@ -38,6 +38,12 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// Whether writers give `key`, relative to its table, its bytes once and for all, and no reader
+    /// goes by its modification time. Its copy is sent again if it gets no answer.
+    fn is_write_once(&self, _key: &str) -> bool {
+        false
+    }
+
     /// The table's path, if `path` points into one of its metadata folders.
     fn enclosing_table<'p>(&self, _path: &'p str) -> Option<&'p str> {
         None

@@ -39,8 +39,8 @@ impl Pass<'_> {
         }
         let stop_at = self.holder.budget.stop_at;
         let decided = match stop_at.and_then(|stop_at| (stop_at - now).to_std().ok()) {
-            Some(left) => tokio::time::timeout(left, self.decide(aim)).await,
-            None => Ok(self.decide(aim).await),
+            Some(left) => tokio::time::timeout(left, self.decide_openly(aim)).await,
+            None => Ok(self.decide_openly(aim).await),
         };
         let decided = decided.map_err(|_| Halt::BudgetSpent)?;
         if decided.as_ref().err().is_none_or(Problem::holds) {
@@ -92,7 +92,12 @@ impl Pass<'_> {
     }
 
     async fn apply(&mut self, claim: &mut Claim, plan: Plan) -> Result<Next, Halt> {
+        let was_in_sync = self.checkpoint.state == TableState::InSync;
         self.note(&plan);
+        if was_in_sync && plan.backfill {
+            // A rebuild's first plan may take long, and the table must not pass for in sync.
+            self.save().await?;
+        }
         self.writer.gives_way_at = self.backfill_until.filter(|_| plan.backfill);
         if self.write(claim, &plan).await? == Landed::Part {
             return Ok(Next::More);

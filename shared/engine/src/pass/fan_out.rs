@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::engine::{Budget, Engine, LEASE_MARGIN, Request};
+use crate::engine::{Budget, Engine, Request};
 use crate::format::plan::Write;
 use crate::format::totals::Totals;
 use crate::mirror::marker::Marker;
@@ -164,7 +164,8 @@ impl Engine {
     ) -> Result<Totals> {
         let (engine, path) = (&self.acting_for(subscription), &share.table.path);
         let Subscription { source, mirror, .. } = subscription;
-        let writer = Writer::open(engine, budget, Some(source), mirror, path)?;
+        let mut writer = Writer::open(engine, budget, Some(source), mirror, path)?;
+        writer.format = Some(engine.formats.named(&share.table.format)?.as_ref());
         let (source, board) = (source.join(path), Board::of(engine, &mirror.join(path)));
         // The notice is put before the ticket is read, and `~` sorts it after all tickets. So a
         // pass that reads the board in order and finds the ticket gone also finds the notice.
@@ -193,8 +194,7 @@ impl Engine {
         if let Ok(Err(Halt::Failed(problem) | Halt::OutcomeUnknown(problem))) = &copied {
             tracing::warn!(table = %source, %problem, "leaving the rest of a share");
         }
-        if let Ok(Err(Halt::OutcomeUnknown(_))) = copied {
-            let until = self.clock.now() + LEASE_MARGIN;
+        if let Some(until) = writer.quiet_at() {
             board.put(&notice, Entry::Notice { until }).await?;
         } else {
             board.remove(&notice).await?;

@@ -16,6 +16,7 @@ pub enum Leased<T> {
 }
 
 /// One owner's dealings with the lease of one mirror.
+#[derive(Clone)]
 pub(crate) struct Holder<'a> {
     pub engine: &'a Engine,
     pub budget: &'a Budget,
@@ -44,11 +45,8 @@ impl Holder<'_> {
 
     /// `release`, unless a write that got no answer may still land: then the lease runs out.
     pub fn after<T>(&self, ended: &Result<T, Halt>, release: Then) -> Then {
-        let quiet = self.engine.clock.now() + LEASE_MARGIN;
         match ended {
-            Err(Halt::OutcomeUnknown(_)) => {
-                Then::ExpireAt(self.budget.lease.expires.map_or(quiet, |at| at.max(quiet)))
-            }
+            Err(Halt::OutcomeUnknown(_)) => Then::ExpireAt(self.engine.clock.now() + LEASE_MARGIN),
             _ => release,
         }
     }

@@ -8,5 +8,6 @@ mod preview;
 mod retention;
 mod retire;
 pub mod run;
+mod setback;
 mod table;
 pub mod writer;

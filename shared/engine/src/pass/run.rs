@@ -106,7 +106,9 @@ impl Pass<'_> {
                 ended = self.expire_beside(ended).await;
             }
             self.record_kept();
-            let (mut outcome, mut then) = self.conclude(ended);
+            let ended = self.weigh(ended, &record.checkpoint);
+            let concluded = self.conclude(ended);
+            let (mut outcome, mut then) = self.outlast_writes(concluded);
             let is_last = again == DIRTY_ROUNDS && then == Then::ReleaseIfClean;
             if is_last {
                 then = Then::Release;

@@ -62,7 +62,9 @@ impl<'a> Pass<'a> {
             return Err(Problem::refused(request.source(), cause, remedy));
         }
         let (source, mirror) = (&subscription.source, &subscription.mirror);
-        let writer = Writer::open(engine, budget, Some(source), mirror, path)?;
+        let format = engine.formats.named(&request.table.format)?.as_ref();
+        let mut writer = Writer::open(engine, budget, Some(source), mirror, path)?;
+        writer.format = Some(format);
         Ok(Self {
             engine,
             request,
@@ -71,7 +73,7 @@ impl<'a> Pass<'a> {
                 budget,
                 mirror: request.mirror(),
             },
-            format: engine.formats.named(&request.table.format)?.as_ref(),
+            format,
             source: Reader::new(engine.storage.source(source)?).at(path),
             mirror: writer.reader(),
             writer,

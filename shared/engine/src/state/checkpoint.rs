@@ -85,6 +85,11 @@ pub struct Checkpoint {
     /// Since when the table waits for its source's writer; `progress` says for what.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
+    /// The last pass kept its lease until then, as a write that got no answer could still land.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered_until: Option<Time>,
     #[serde(skip_serializing_if = "Scrubs::is_empty")]
     pub scrubs: Scrubs,
     /// `None` for a replica that has never had a retention.
@@ -95,6 +100,17 @@ pub struct Checkpoint {
     pub resynced: Option<Time>,
     #[serde(flatten)]
     pub cursor: Cursor,
+}
+
+/// The latest passes, if each ran out of time or met an unanswered write, and got no further.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stall {
+    pub since: Time,
+    pub passes: u32,
+    /// The object whose write ended the last of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unanswered: Option<String>,
 }
 
 impl Checkpoint {

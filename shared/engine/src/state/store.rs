@@ -75,6 +75,16 @@ impl TableRecord {
         }
     }
 
+    /// Since when the table stands still though it has work: its passes get nowhere, or the last
+    /// one never let go of its lease.
+    pub fn stalled_since(&self, now: Time) -> Option<Time> {
+        let stall = self.checkpoint.stall.as_ref().filter(|it| it.passes > 1);
+        let expired = self.lease.as_ref().filter(|lease| !lease.is_live(now));
+        // A lease that was unlocked, or whose process has gone, does not say when.
+        let broke_off = expired.and_then(|lease| lease.expires.max(self.checkpoint.last_contact));
+        (stall.map(|it| it.since)).or(broke_off.filter(|at| *at > Time::UNIX_EPOCH))
+    }
+
     /// The resync that no pass has finished yet.
     pub fn pending_resync(&self) -> Option<&Resync> {
         let resync = self.controls.resync.as_ref()?;

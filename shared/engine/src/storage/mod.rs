@@ -3,6 +3,7 @@
 pub mod holdings;
 pub mod join;
 pub mod location;
+pub mod pace;
 pub mod reader;
 pub mod reserved;
 pub mod retry;

@@ -1,5 +1,6 @@
 //! What the engine needs from object storage. Keys are relative to the store's location.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -179,6 +180,72 @@ pub trait Store: ReadStore {
     async fn rename(&self, _key: &str, _to: &str) -> StoreResult<bool> {
         Ok(false)
     }
+
+    /// As [`Store::delete_many`], for a store that can take some keys and ask to slow down for
+    /// others. Returns those others.
+    async fn try_delete_many(&self, keys: &[String]) -> StoreResult<Vec<String>> {
+        self.delete_many(keys).await.map(|()| Vec::new())
+    }
+
+    /// The most bytes that [`Store::upload`] holds of an object of `size`, if that is worth bounding.
+    fn upload_memory(&self, _size: u64) -> u64 {
+        0
+    }
+
+    /// Lets the engine spread a large [`Store::copy`] over requests, and over passes.
+    fn part_copier(&self) -> Option<&dyn PartCopier> {
+        None
+    }
+}
+
+/// An object that is being put together from parts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    pub key: String,
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// From 1.
+    pub number: u32,
+    pub bytes: Range<u64>,
+}
+
+impl Part {
+    /// Each has `length` bytes, but for the last.
+    pub fn all(size: u64, length: u64) -> Vec<Self> {
+        let part = |(number, index): (u32, u64)| Self {
+            number,
+            bytes: index * length..size.min((index + 1) * length),
+        };
+        (1..).zip(0..size.div_ceil(length)).map(part).collect()
+    }
+}
+
+/// Copies in parts. Nothing shows before [`PartCopier::complete`]. An upload that the store no longer
+/// has, or not with the given parts, is [`StoreErrorKind::ConditionFailed`].
+#[async_trait]
+pub trait PartCopier: Send + Sync {
+    /// `None` for an object that one request should copy.
+    fn part_length(&self, size: u64) -> Option<u64>;
+
+    async fn begin(&self, key: &str) -> StoreResult<Upload>;
+
+    /// Returns the part's tag. `origin` and `from` are as in [`Store::copy`].
+    async fn copy_part(
+        &self,
+        upload: &Upload,
+        origin: &Location,
+        from: &Transfer,
+        part: &Part,
+    ) -> StoreResult<String>;
+
+    /// `tags` are those of all parts, in order.
+    async fn complete(&self, upload: &Upload, tags: &[String]) -> StoreResult<()>;
+
+    /// An upload that is gone counts as aborted.
+    async fn abort(&self, upload: &Upload) -> StoreResult<()>;
 }
 
 /// Opens stores. Opening makes no request.

@@ -3,4 +3,6 @@
 mod rig;
 mod scrubs;
 mod shares;
+mod sky;
 mod tenancy;
+mod weather;

@@ -131,6 +131,10 @@ impl Format for Toy {
         Ok(plan)
     }
 
+    fn is_write_once(&self, key: &str) -> bool {
+        key.starts_with("data/")
+    }
+
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
         let mends = stage.writes.iter().any(|write| write.key() == "toy/mend");
         mends.then_some(StepKind::Mend)

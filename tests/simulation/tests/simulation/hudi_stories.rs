@@ -18,7 +18,7 @@ fn calm(faults: &mut Faults) {
         faults.state_error,
         faults.failed_after_landing,
     ) = (0, 0, 0);
-    (faults.lost_checkpoint, faults.sweeps) = (0, 0);
+    (faults.lost_checkpoint, faults.sweeps, faults.storm) = (0, 0, None);
 }
 
 /// Many passes break off halfway.

@@ -68,3 +68,24 @@ impl From<StoreError> for Halt {
         }
     }
 }
+
+/// Why one request did not take effect, or is not known to have.
+pub(super) enum Unsent {
+    BudgetSpent,
+    Failed(StoreError),
+}
+
+impl From<StoreError> for Unsent {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Unsent> for Halt {
+    fn from(unsent: Unsent) -> Self {
+        match unsent {
+            Unsent::BudgetSpent => Self::BudgetSpent,
+            Unsent::Failed(error) => error.into(),
+        }
+    }
+}

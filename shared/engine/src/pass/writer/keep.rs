@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, MutexGuard, PoisonError};
 
+use super::send::Late;
 use super::{Halt, Writer};
 use crate::format::Format;
 use crate::format::plan::Write;
@@ -96,10 +97,8 @@ impl Writer<'_> {
 
     async fn move_within(&self, from: &Transfer, to: &str) -> Result<(), Halt> {
         let (key, target) = (self.outer(&from.key), self.outer(to));
-        match self
-            .send(to, || self.mirror.rename(&key, &target))
-            .await??
-        {
+        let rename = || self.mirror.rename(&key, &target);
+        match self.send(to, Late::Harmful, rename).await? {
             true => Ok(()),
             false => self.copy_within(from, to).await,
         }

@@ -1,31 +1,39 @@
 //! The one place that writes to a mirror.
 
+mod copy;
 mod halt;
 mod keep;
+mod parts;
 mod place;
+mod send;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::sync::Semaphore;
 
 use crate::clock::Time;
 use crate::engine::{Budget, Engine};
+use crate::format::Format;
 use crate::format::plan::{Stage, Write};
 use crate::format::totals::Totals;
 use crate::mirror::marker::Marker;
 use crate::problem::{Problem, Result};
 use crate::storage::location::{Location, join_key, stays_inside};
+use crate::storage::pace::Pace;
 use crate::storage::reader::Reader;
 use crate::storage::reserved;
-use crate::storage::retry::retrying;
-use crate::storage::store::{
-    Condition, DELETE_BATCH, ReadStore, Store, StoreError, StoreErrorKind, StoreResult, Transfer,
-};
+use crate::storage::store::{Condition, ReadStore, Store, Transfer};
 pub use halt::Halt;
+use send::{Late, Unanswered};
 
 const STORED_STAGES_LIMIT: u64 = 256 << 20;
+/// S3 counts each key as a write, so a few full batches at once would exceed its rate.
+const KEYS_PER_DELETE: usize = 250;
+const PARALLEL_DELETES: usize = 4;
 
 /// Applies stages to one table's mirror. The caller holds the lease.
 pub struct Writer<'a> {
@@ -34,13 +42,19 @@ pub struct Writer<'a> {
     source: Option<Arc<dyn ReadStore>>,
     mirror: Arc<dyn Store>,
     table: &'a str,
+    pace: Arc<Pace>,
     totals: Mutex<Totals>,
     keeping: Mutex<keep::Keeping>,
+    has_copied_parts: AtomicBool,
+    unanswered: Unanswered,
+    /// Says which files are write-once. Without it, no unanswered copy is sent again.
+    pub(crate) format: Option<&'a dyn Format>,
     /// No write starts after this, whatever the budget allows.
     pub(crate) gives_way_at: Option<Time>,
 }
 
 /// What one request does.
+#[derive(Clone, Copy)]
 enum Job<'w> {
     One(&'w Write),
     Deletes(&'w [&'w Write]),
@@ -61,8 +75,12 @@ impl<'a> Writer<'a> {
             source: source.map(|root| engine.storage.source(root)).transpose()?,
             mirror: engine.storage.mirror(mirror)?,
             table,
+            pace: engine.paces.of(mirror),
             totals: Mutex::default(),
             keeping: Mutex::default(),
+            has_copied_parts: AtomicBool::new(false),
+            unanswered: Unanswered::default(),
+            format: None,
             gives_way_at: None,
         })
     }
@@ -73,6 +91,11 @@ impl<'a> Writer<'a> {
 
     pub fn totals(&self) -> Totals {
         *self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether anything has landed, if only part of an object.
+    pub(crate) fn has_written(&self) -> bool {
+        self.totals() != Totals::default() || self.has_copied_parts.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -106,19 +129,34 @@ impl<'a> Writer<'a> {
                 "Remove what names it from the source",
             )));
         }
+        let now = self.engine.clock.now();
+        (writes.iter()).try_for_each(|write| self.unanswered.bar(write.key(), now))?;
         let (deletes, others): (Vec<&Write>, Vec<&Write>) = writes
             .iter()
             .partition(|write| matches!(write, Write::Delete { if_match: None, .. }));
-        let mut jobs: Vec<Job<'_>> = others.into_iter().map(Job::One).collect();
-        jobs.extend(deletes.chunks(DELETE_BATCH).map(Job::Deletes));
         let leaving = self.leaving(writes).into_iter();
         self.land(leaving.map(|write| self.keep(write, generation)))
             .await?;
-        self.land(jobs.into_iter().map(|job| self.run(job, generation)))
-            .await
+        let (mut others, mut batches) = (others.into_iter(), deletes.chunks(KEYS_PER_DELETE));
+        let deleting = Semaphore::new(PARALLEL_DELETES);
+        self.land(std::iter::from_fn(|| {
+            let (job, turn) = match others.next() {
+                Some(write) => (Job::One(write), None),
+                None => {
+                    let turn = deleting.try_acquire().ok()?;
+                    (Job::Deletes(batches.next()?), Some(turn))
+                }
+            };
+            Some(async move {
+                let _turn = turn;
+                self.run(job, generation).await
+            })
+        }))
+        .await
     }
 
-    /// Runs requests in parallel, and starts no more once one has failed.
+    /// Runs requests in parallel, and starts no more once one has failed. Whenever one ends,
+    /// `requests` is asked again, even if it had none before.
     pub(crate) async fn land<F>(&self, mut requests: impl Iterator<Item = F>) -> Result<(), Halt>
     where
         F: Future<Output = Result<(), Halt>>,
@@ -132,30 +170,30 @@ impl<'a> Writer<'a> {
             {
                 running.push(request);
             }
-            match running.next().await {
-                None => return halt.map_or(Ok(()), Err),
-                Some(Ok(())) => {}
-                Some(Err(new)) => {
-                    halt = Some(match halt {
-                        Some(old) => old.merge(new),
-                        None => new,
-                    });
-                }
+            let Some(ran) = running.next().await else {
+                return halt.map_or(Ok(()), Err);
+            };
+            if let Err(new) = ran {
+                halt = Some(match halt {
+                    Some(old) => old.merge(new),
+                    None => new,
+                });
             }
         }
     }
 
     async fn run(&self, job: Job<'_>, generation: u32) -> Result<(), Halt> {
         match job {
+            Job::One(write @ Write::Copy(from)) if self.has_already(from).await? => {
+                self.tell(write)
+            }
             Job::One(write) | Job::Deletes(&[write]) => {
                 self.write(write, generation).await?;
                 self.record(write);
             }
             Job::Deletes(writes) => {
-                let keys: Vec<String> =
-                    writes.iter().map(|write| self.outer(write.key())).collect();
-                self.send(self.table, || self.mirror.delete_many(&keys))
-                    .await??;
+                let keys = writes.iter().map(|write| self.outer(write.key()));
+                self.delete_all(keys.collect()).await?;
                 writes.iter().for_each(|write| self.record(write));
             }
         }
@@ -170,6 +208,10 @@ impl<'a> Writer<'a> {
                 .unwrap_or_else(PoisonError::into_inner)
                 .count(write);
         }
+        self.tell(write);
+    }
+
+    fn tell(&self, write: &Write) {
         if let Some(observer) = &self.engine.observer {
             observer.wrote(&self.mirror.location().join(self.table), write);
         }
@@ -270,72 +312,15 @@ impl<'a> Writer<'a> {
     }
 
     async fn put(&self, key: &str, bytes: Bytes, condition: &Condition) -> Result<String, Halt> {
-        let key = self.outer(key);
-        Ok(self
-            .send(&key, || self.mirror.put(&key, bytes.clone(), condition))
-            .await??)
+        let outer = self.outer(key);
+        let put = || self.mirror.put(&outer, bytes.clone(), condition);
+        Ok(self.send(key, Late::Harmful, put).await?)
     }
 
     async fn delete(&self, key: &str, if_match: Option<&str>) -> Result<(), Halt> {
-        let key = self.outer(key);
-        Ok(self
-            .send(&key, || self.mirror.delete(&key, if_match))
-            .await??)
-    }
-
-    async fn copy_within(&self, from: &Transfer, to: &str) -> Result<(), Halt> {
-        Ok(self
-            .send(to, || self.transfer(self.mirror.as_ref(), from, to))
-            .await??)
-    }
-
-    async fn copy_from_source(&self, from: &Transfer, to: &str) -> Result<(), Halt> {
-        let missing = || Halt::Missing(vec![from.key.clone()]);
-        let source = self.source.as_deref().ok_or_else(missing)?;
-        match self.send(to, || self.transfer(source, from, to)).await? {
-            Err(error) if error.kind == StoreErrorKind::OriginChanged => Err(missing()),
-            result => Ok(result?),
-        }
-    }
-
-    async fn transfer(&self, origin: &dyn ReadStore, from: &Transfer, to: &str) -> StoreResult<()> {
-        let to = self.outer(to);
-        let from = Transfer {
-            key: self.outer(&from.key),
-            ..from.clone()
-        };
-        if self.mirror.copies_from(origin.location()) {
-            return self.mirror.copy(origin.location(), &from, &to).await;
-        }
-        match origin.get(&from.key).await? {
-            Some(download) if from.etag.is_none_or(|etag| etag == download.object.etag) => {
-                self.mirror.upload(&to, download).await
-            }
-            _ => Err(StoreError::new(
-                StoreErrorKind::OriginChanged,
-                "copy",
-                origin.location().join(&from.key),
-                "it is gone or has changed",
-            )),
-        }
-    }
-
-    /// Checks the budget before every attempt, so that a stalled pass cannot outlive its lease.
-    async fn send<T, F>(&self, key: &str, request: impl Fn() -> F) -> Result<StoreResult<T>, Halt>
-    where
-        F: Future<Output = StoreResult<T>>,
-    {
-        let _slot = self.engine.write_slots.acquire().await;
-        let attempt = || async {
-            if self.is_spent() {
-                return Ok(None);
-            }
-            request().await.map(Some)
-        };
-        retrying(key, attempt)
-            .await
-            .transpose()
-            .ok_or(Halt::BudgetSpent)
+        let outer = self.outer(key);
+        let delete = || self.mirror.delete(&outer, if_match);
+        Ok(self.send(key, Late::Harmful, delete).await?)
     }
 
     fn outer(&self, key: &str) -> String {

@@ -3,6 +3,7 @@
 
 use futures::{StreamExt, TryStreamExt, future};
 
+use super::send::Late;
 use super::{Halt, Writer};
 use crate::format::past::{Content, Piece};
 use crate::format::plan::Write;
@@ -14,7 +15,7 @@ impl Writer<'_> {
     pub(crate) async fn place(&self, piece: &Piece) -> Result<(), Halt> {
         self.check_inside(&piece.key)?;
         match &piece.content {
-            Content::Copy(from) => self.copy_from_source(from, &piece.key).await?,
+            Content::Copy(from) => self.fetch(from, &piece.key, Late::SameBytes).await?,
             Content::Start(from, length) => self.copy_start(from, *length, &piece.key).await?,
             Content::Bytes(bytes) => {
                 let bytes = bytes.clone().into();
@@ -58,7 +59,7 @@ impl Writer<'_> {
     async fn copy_start(&self, from: &Transfer, length: u64, to: &str) -> Result<(), Halt> {
         let missing = || Halt::Missing(vec![from.key.clone()]);
         let source = self.source.as_deref().ok_or_else(missing)?;
-        let (origin, to) = (self.outer(&from.key), self.outer(to));
+        let (origin, key) = (self.outer(&from.key), self.outer(to));
         let copy = || async {
             let download = source.get(&origin).await?;
             let Some(Download { object, body }) = download.filter(|it| it.object.size >= length)
@@ -80,9 +81,9 @@ impl Writer<'_> {
                     .try_filter(|chunk| future::ready(!chunk.is_empty()))
                     .boxed(),
             };
-            self.mirror.upload(&to, start).await.map(|()| true)
+            self.mirror.upload(&key, start).await.map(|()| true)
         };
-        match self.send(&to, copy).await?? {
+        match self.send(to, Late::SameBytes, copy).await? {
             true => Ok(()),
             false => Err(missing()),
         }
