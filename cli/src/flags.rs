@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Command};
 use lakemirror_aws::SqsQueue;
 use lakemirror_engine::subscription::Filter;
-use lakemirror_engine::{Scope, Settings, Subscription};
+use lakemirror_engine::{Location, Scope, Settings, Subscription};
 
 use crate::app::App;
 use crate::exit::{Failure, Result};
@@ -36,6 +36,15 @@ pub struct Globs {
 impl Globs {
     pub fn filter(&self) -> Result<Filter> {
         Filter::new(&self.include, &self.exclude).map_err(Failure::usage)
+    }
+
+    /// A pair with these globs, and no other rules.
+    pub fn pair(&self, source: &Location, mirror: &Location) -> Subscription {
+        Subscription {
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            ..Subscription::new(source.clone(), mirror.clone(), Scope::default())
+        }
     }
 
     pub fn are_given(&self) -> bool {

@@ -18,6 +18,7 @@ mod passes;
 mod points;
 mod progress;
 mod selection;
+mod skipped;
 mod stop;
 mod tables;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use clap::{ArgGroup, Args};
 use futures::{StreamExt, stream};
 use lakemirror_engine::fleet::{PARALLEL_TABLES, Recorded};
-use lakemirror_engine::state::TableRecord;
-use lakemirror_engine::{Engine, Problem, Subscription};
+use lakemirror_engine::state::{SkippedRecord, TableRecord};
+use lakemirror_engine::{Engine, Location, Problem, Subscription};
 
 use crate::app::App;
 use crate::exit::Result;
@@ -40,20 +40,10 @@ impl Selection {
             engine.records(),
             Subscription::load_all(engine.state.as_ref())
         )?;
-        if let Some(text) = &self.location {
-            let first = app.location(text)?;
-            let second = self
-                .mirror
-                .as_deref()
-                .map(|it| app.location(it))
-                .transpose()?;
+        if let (Some(text), Some((first, second))) = (&self.location, self.locations(app)?) {
             let is_named = |record: &TableRecord| {
                 let source = record.checkpoint.source.as_ref();
-                let by_source = source.is_some_and(|source| first.relative(source).is_some());
-                match &second {
-                    Some(mirror) => by_source && mirror.relative(&record.mirror).is_some(),
-                    None => by_source || first.relative(&record.mirror).is_some(),
-                }
+                names((&first, second.as_ref()), source, &record.mirror)
             };
             let (mut named, others): (Vec<_>, Vec<_>) = records.into_iter().partition(is_named);
             if named.is_empty() && second.is_none() {
@@ -83,14 +73,27 @@ impl Selection {
         Ok(records.into_iter().map(select).collect())
     }
 
+    /// What the last searches skipped at or under the locations that were given.
+    pub async fn skipped(&self, app: &App, engine: &Engine) -> Result<Vec<SkippedRecord>> {
+        let mut skipped = SkippedRecord::load_all(engine.state.as_ref()).await?;
+        if let Some((first, second)) = self.locations(app)? {
+            skipped.retain(|it| names((&first, second.as_ref()), Some(&it.source), &it.mirror));
+        }
+        Ok(skipped)
+    }
+
+    fn locations(&self, app: &App) -> Result<Option<(Location, Option<Location>)>> {
+        let Some(first) = &self.location else {
+            return Ok(None);
+        };
+        let second = self.mirror.as_deref().map(|it| app.location(it));
+        Ok(Some((app.location(first)?, second.transpose()?)))
+    }
+
     /// Keeps the tables that pass `globs`, by their path under the location that was given, or else
     /// under their subscription.
     pub fn narrow(&self, app: &App, tables: &mut Vec<Recorded>, globs: &Globs) -> Result<()> {
-        let root = self
-            .location
-            .as_deref()
-            .map(|it| app.location(it))
-            .transpose()?;
+        let root = self.locations(app)?.map(|(first, _)| first);
         let filter = globs.filter()?;
         tables.retain(|Recorded { record, target, .. }| {
             let sides = [Some(&record.mirror), record.checkpoint.source.as_ref()];
@@ -111,6 +114,19 @@ impl Selection {
         let tables = self.tables(app, engine).await?;
         require_control(engine, &tables).await?;
         Ok(tables)
+    }
+}
+
+/// Whether one location, or a source and a mirror, name the table with these two sides.
+fn names(
+    (first, second): (&Location, Option<&Location>),
+    source: Option<&Location>,
+    mirror: &Location,
+) -> bool {
+    let by_source = source.is_some_and(|source| first.relative(source).is_some());
+    match second {
+        Some(second) => by_source && second.relative(mirror).is_some(),
+        None => by_source || first.relative(mirror).is_some(),
     }
 }
 

@@ -9,6 +9,7 @@ use crate::exit::{Exit, Result};
 use crate::flags::{Pace, Roots, Rules};
 use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
+use crate::skipped::{self, RequireAll};
 use crate::tables::{self, ANY_TABLE};
 use lakemirror_engine::fleet::{Survey, Target};
 
@@ -35,6 +36,8 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     pace: Pace,
+    #[command(flatten)]
+    require_all: RequireAll,
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
@@ -48,9 +51,12 @@ pub async fn run(args: Args, app: &App) -> Result {
         let engine = app.reading_engine().await?.with_scrubs(scrubs);
         let records = engine.state.tables().await?;
         let mut survey = tables::survey(app, &records, &subscription).await?;
+        let skipped = skipped::records(&subscription, survey.skipped.clone());
+        skipped::print(&app.output, &skipped);
         require_tables(app, &args, &subscription, &mut survey)?;
         let (targets, problems) = (targets(&subscription, survey.tables), survey.problems);
-        return Ok(dry_run::run(app, &engine, &targets, Depth::Full, &problems).await);
+        let exit = dry_run::run(app, &engine, &targets, Depth::Full, &problems).await;
+        return Ok(args.require_all.judge(&app.output, &skipped, exit));
     }
     let (mut summary, progress) = (Summary::start(), Progress::new(&app.output));
     let engine = app.engine().await?.with_scrubs(scrubs);
@@ -82,6 +88,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     for mirror in &survey.gone {
         state.forget(mirror).await?;
     }
+    let skipped = skipped::announce(app, &runner.engine, &subscription, &survey).await?;
     require_tables(app, &args, &subscription, &mut survey)?;
     for problem in &survey.problems {
         summary.report_error(&app.output, problem);
@@ -92,7 +99,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     if is_first && exit == Exit::Success && !app.output.json {
         next_steps::print(app, &subscription);
     }
-    Ok(exit)
+    Ok(args.require_all.judge(&app.output, &skipped, exit))
 }
 
 fn require_tables(

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use lakemirror_engine::state::Skipped;
 use lakemirror_engine::{Subscription, Time, Totals};
 use serde_json::{Value, json};
 
@@ -32,12 +33,29 @@ pub enum Metric {
     TablesBackfilling,
     /// They have used over half of their margin.
     TablesAtRisk,
+    /// What the source holds and no pass mirrors. The next four are its kinds.
+    TablesSkipped,
+    SkippedDelta,
+    SkippedIceberg,
+    /// Plain Parquet or ORC.
+    SkippedFiles,
+    /// Another format's, in a mirrored table.
+    SkippedMetadata,
     /// The age of the oldest change that is known and not yet mirrored.
     BehindSeconds,
     SweepAgeSeconds,
 }
 
 impl Metric {
+    pub fn of_skipped(skipped: &Skipped) -> Self {
+        match skipped.kind.as_str() {
+            _ if skipped.inside.is_some() => Self::SkippedMetadata,
+            "delta" => Self::SkippedDelta,
+            "iceberg" => Self::SkippedIceberg,
+            _ => Self::SkippedFiles,
+        }
+    }
+
     fn unit(self) -> &'static str {
         match self {
             Self::LagSeconds | Self::BehindSeconds | Self::SweepAgeSeconds => "Seconds",

@@ -1,5 +1,6 @@
 //! Running each kind of task, with a queue or without.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use async_trait::async_trait;
 use futures::{FutureExt, StreamExt};
 use lakemirror_engine::census::Census;
 use lakemirror_engine::fleet::{CACHE_LIFETIME, Queues, Task};
-use lakemirror_engine::state::TableRecord;
+use lakemirror_engine::state::{SkippedRecord, TableRecord};
 use lakemirror_engine::sweep::{Position, Swept};
 use lakemirror_engine::work::Share;
 use lakemirror_engine::{Problem, Queue, Result, Subscription, Work};
@@ -122,6 +123,7 @@ impl Invocation<'_> {
     async fn census(&self) -> Result<()> {
         let state = self.function.engine.state.as_ref();
         let (records, mut swept) = futures::try_join!(state.tables(), Swept::load_all(state))?;
+        let skipped = SkippedRecord::load_all(state).await?;
         for subscription in self.subscriptions.iter() {
             let add = |metric, value| self.metrics.add(subscription, metric, value);
             let census = Census::take(subscription, &records, self.now());
@@ -129,6 +131,9 @@ impl Invocation<'_> {
             add(Metric::TablesHeld, census.held as f64);
             add(Metric::TablesFailed, census.failed as f64);
             add(Metric::TablesBackfilling, census.backfilling as f64);
+            for (metric, count) in count_skipped(subscription, &skipped) {
+                add(metric, count);
+            }
             add(Metric::BehindSeconds, census.behind.as_secs_f64());
             // So that a stack whose scrubs never mend anything shows a zero, and not a gap.
             add(Metric::ObjectsMended, 0.0);
@@ -162,6 +167,18 @@ impl Invocation<'_> {
         }
         (self.metrics).add(subscription, Metric::TablesAtRisk, at_risk);
     }
+}
+
+/// The total, and each kind that there is: CloudWatch charges for every metric.
+fn count_skipped(subscription: &Subscription, all: &[SkippedRecord]) -> BTreeMap<Metric, f64> {
+    let Subscription { source, mirror, .. } = subscription;
+    let mut counts = BTreeMap::from([(Metric::TablesSkipped, 0.0)]);
+    for record in (all.iter()).filter(|it| it.path_under(source, mirror).is_some()) {
+        for metric in [Metric::TablesSkipped, Metric::of_skipped(&record.skipped)] {
+            *counts.entry(metric).or_default() += 1.0;
+        }
+    }
+    counts
 }
 
 #[derive(Default)]

@@ -16,7 +16,7 @@ use crate::diff::TimelineCursor;
 use crate::step::Step;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{
-    INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, VERSION_FILE, file_name,
+    INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, PROPERTIES_BACKUP, VERSION_FILE, file_name,
 };
 use crate::table::timeline::{InstantName, State};
 use crate::{activity, failover, past, plan, routing, verify};
@@ -69,6 +69,16 @@ impl Format for Hudi {
 
     async fn is_table(&self, _folder: &Reader, first_page: &Page) -> Result<bool> {
         Ok(first_page.folders.iter().any(|folder| folder == META))
+    }
+
+    async fn is_established(&self, folder: &Reader) -> Result<bool> {
+        // An update of the properties deletes them, between writing and deleting their backup.
+        for key in [PROPERTIES, PROPERTIES_BACKUP, PROPERTIES] {
+            if folder.head(key).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn plan(&self, context: Context<'_>) -> Result<Plan> {

@@ -15,6 +15,7 @@ use crate::exit::{Exit, Result};
 use crate::human;
 use crate::output::Output;
 use crate::selection::Selection;
+use crate::skipped::{self, RequireAll};
 pub use probe::ask_source;
 pub use standing::Standing;
 
@@ -42,19 +43,24 @@ pub struct Args {
     /// Exit 1 also if a table lags by more than this, or cannot be shown not to
     #[arg(long, value_name = "DURATION", value_parser = human::parse_duration)]
     max_lag: Option<Duration>,
+    #[command(flatten)]
+    require_all: RequireAll,
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
     let engine = app.reading_engine().await?;
     let tables = args.selection.tables(app, &engine).await?;
+    let skipped = args.selection.skipped(app, &engine).await?;
     if tables.is_empty() {
-        return Ok(Exit::Success);
+        skipped::print(&app.output, &skipped);
+        return Ok(args.require_all.judge(&app.output, &skipped, Exit::Success));
     }
     let standings = standings(app, &engine, &tables, args.offline).await?;
     match app.output.json {
         true => standings.iter().for_each(|it| app.output.json_line(it)),
         false => print(&app.output, &standings),
     }
+    skipped::print(&app.output, &skipped);
     let unasked: Vec<_> = standings
         .iter()
         .filter_map(|it| it.source_error.as_ref())
@@ -86,7 +92,8 @@ pub async fn run(args: Args, app: &App) -> Result {
             all_is_well = false;
         }
     }
-    Ok(Exit::success_if(all_is_well))
+    let exit = Exit::success_if(all_is_well);
+    Ok(args.require_all.judge(&app.output, &skipped, exit))
 }
 
 /// How each table stands, by its source unless `offline`, and with the command that helps.

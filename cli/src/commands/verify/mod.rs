@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::app::App;
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::Globs;
+use crate::skipped::{self, RequireAll};
 use crate::tables::{mirrored_tables, no_tables};
 use crate::{flags, human, points};
 use table::{Verified, Verifier};
@@ -34,6 +35,7 @@ prints the mildest command that mends it.";
 /// Name every missing, extra, differing or dangling object, trusting no checkpoint
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_missing_positional = true)]
+#[command(mut_arg("require_all", |flag| flag.requires("source")))]
 pub struct Args {
     /// A table, or any folder or prefix above tables; without it the mirror is checked by itself
     source: Option<String>,
@@ -54,6 +56,8 @@ pub struct Args {
     erased_before: Option<Moment>,
     #[command(flatten)]
     globs: Globs,
+    #[command(flatten)]
+    require_all: RequireAll,
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
@@ -70,11 +74,12 @@ pub async fn run(args: Args, app: &App) -> Result {
     let (mirrored, mut is_searched) = mirrored_tables(app, &mirror, &filter).await?;
     let has_replicas = source.is_none() || has_replicas(app, &mirror, &mirrored).await;
     let mut tables: BTreeMap<String, Table> = BTreeMap::new();
+    let mut skipped = Vec::new();
     if let Some(source) = &source {
-        let found = (app
-            .stateless
-            .search(&app.reader(source)?, &filter, &BTreeMap::new()))
-        .await;
+        let pair = args.globs.pair(source, &mirror);
+        let coverage = app.stateless.coverage(&pair).await?;
+        skipped = skipped::records(&pair, coverage.skipped);
+        let found = coverage.found;
         found.problems.iter().for_each(|it| app.output.error(it));
         is_searched &= found.problems.is_empty();
         tables.extend(found.tables.into_iter().map(|it| (it.path.clone(), it)));
@@ -82,10 +87,12 @@ pub async fn run(args: Args, app: &App) -> Result {
     for table in mirrored {
         if !tables.contains_key(&table.path) && is_ours(app, source.as_ref(), &mirror, &table).await
         {
+            skipped.retain(|it| !it.skipped.is_files_of(&table.path));
             tables.insert(table.path.clone(), table);
         }
     }
     if tables.is_empty() {
+        skipped::print(&app.output, &skipped);
         return Err(no_tables(&mirror, &args.globs));
     }
 
@@ -111,13 +118,15 @@ pub async fn run(args: Args, app: &App) -> Result {
     let verified: Vec<_> = verified.buffer_unordered(TABLES_AT_ONCE).collect().await;
     let mut verified: Vec<Verified> = verified.into_iter().flatten().collect();
     verified.sort_by(|a, b| a.name.cmp(&b.name));
+    skipped::print(&app.output, &skipped);
     print_summary(app, &verified);
     let is_whole_root = is_searched && !args.globs.are_given();
     for advice in advice::for_all(&verifier, &verified, is_whole_root) {
         app.output.note(advice);
     }
     let is_sound = (verified.iter()).all(|it| matches!(it.result(), "ok" | "behind"));
-    Ok(Exit::success_if(is_searched && is_sound))
+    let exit = Exit::success_if(is_searched && is_sound);
+    Ok(args.require_all.judge(&app.output, &skipped, exit))
 }
 
 fn print_summary(app: &App, verified: &[Verified]) {

@@ -17,7 +17,7 @@ use crate::exit::{Exit, Failure, Result};
 use crate::flags::{Pace, Rules};
 use crate::human;
 use crate::passes::Runner;
-use crate::tables;
+use crate::{skipped, tables};
 use cadence::Cadence;
 use follow::Watcher;
 
@@ -105,7 +105,10 @@ pub async fn run(args: Args, app: &App) -> Result {
             .await
             .transpose()?
         {
-            Some(survey) => starts.push((subscription, survey)),
+            Some(survey) => {
+                skipped::announce(app, &watcher.runner.engine, &subscription, &survey).await?;
+                starts.push((subscription, survey));
+            }
             None => return Ok(Exit::Success),
         }
     }

@@ -4,6 +4,7 @@
 
 mod at_risk;
 mod continuation;
+mod coverage;
 mod due;
 pub(crate) mod health;
 mod jobs;

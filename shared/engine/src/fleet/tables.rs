@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use crate::discovery::{Found, Search, Terms};
+use crate::discovery::{Coverage, Found, Search, Terms};
 use crate::engine::{Engine, Request};
 use crate::format::Depth;
 use crate::mirror::marker::Marker;
 use crate::problem::{Problem, Result};
 use crate::state::TableRecord;
 use crate::state::checkpoint::TableState;
+use crate::state::skipped::Skipped;
 use crate::state::subscription::{Filter, Subscription, Table};
 use crate::storage::location::Location;
 use crate::storage::reader::Reader;
@@ -64,6 +65,8 @@ pub struct Survey {
     pub unsearched: Vec<Problem>,
     /// Mirrors that the state knows, of tables that neither side has.
     pub gone: Vec<Location>,
+    /// What the source holds besides.
+    pub skipped: BTreeSet<Skipped>,
 }
 
 impl Engine {
@@ -103,6 +106,16 @@ impl Engine {
     ) -> Result<Found> {
         let root = self.source_reader(subscription)?;
         let mut found = self.search(&root, &subscription.filter()?, known).await;
+        self.refuse_links(subscription, &mut found, known);
+        Ok(found)
+    }
+
+    fn refuse_links(
+        &self,
+        subscription: &Subscription,
+        found: &mut Found,
+        known: &BTreeMap<String, String>,
+    ) {
         found.tables.retain(|table| {
             let checked = match known.contains_key(&table.path) {
                 true => Ok(()),
@@ -110,7 +123,6 @@ impl Engine {
             };
             checked.map_err(|it| found.problems.push(it)).is_ok()
         });
-        Ok(found)
     }
 
     /// The tables at or under a mirror's root, found without source or state.
@@ -168,14 +180,14 @@ impl Engine {
         subscription: &Subscription,
         records: &[TableRecord],
     ) -> Result<Survey> {
-        let found = self
-            .tables_in_source(subscription, &BTreeMap::new())
-            .await?;
+        let Coverage { mut found, skipped } = self.coverage(subscription).await?;
+        self.refuse_links(subscription, &mut found, &BTreeMap::new());
         let present = (found.tables.iter()).map(|it| (it.path.clone(), it.format.clone()));
         let present: BTreeMap<String, String> = present.collect();
         let mut survey = Survey {
             tables: found.tables,
             problems: found.problems,
+            skipped,
             ..Survey::default()
         };
         let storage = self.acting_for(subscription).storage;
@@ -203,6 +215,8 @@ impl Engine {
                 Ok(Some(Marker { source, format, .. }))
                     if source == subscription.source.join(&path) =>
                 {
+                    // Its files are what is left of a table, and its pass says so.
+                    (survey.skipped).retain(|it| !it.is_files_of(&path));
                     survey.tables.push(Table { path, format });
                 }
                 Ok(None) if recorded.contains(&path) => {

@@ -58,6 +58,12 @@ pub trait Format: Send + Sync {
     /// Whether `folder` is a table, given the first page of its delimited listing.
     async fn is_table(&self, folder: &Reader, first_page: &Page) -> Result<bool>;
 
+    /// Whether a folder that [`Format::is_table`] is more than the beginnings or the remains of
+    /// one. It is asked only where another format claims the folder too.
+    async fn is_established(&self, _folder: &Reader) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Reads both sides and decides what to write next.
     ///
     /// An unexplained loss is [`crate::ProblemKind::Held`], and another table at the same path is

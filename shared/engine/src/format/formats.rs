@@ -64,11 +64,31 @@ impl Formats {
 
     /// The format of the table in `folder`, given the first page of its delimited listing.
     pub async fn detect(&self, folder: &Reader, first_page: &Page) -> Result<Option<&'static str>> {
+        Ok(self.claimants(folder, first_page).await?.first().copied())
+    }
+
+    /// The formats that take `folder` for a table of theirs. Mere beginnings or remains of a table
+    /// do not count beside an established one.
+    pub(crate) async fn claimants(
+        &self,
+        folder: &Reader,
+        first_page: &Page,
+    ) -> Result<Vec<&'static str>> {
+        let mut claimants = Vec::new();
         for format in &self.0 {
             if format.is_table(folder, first_page).await? {
-                return Ok(Some(format.name()));
+                claimants.push(format);
             }
         }
-        Ok(None)
+        let mut established = Vec::new();
+        for format in &claimants {
+            if claimants.len() == 1 || format.is_established(folder).await? {
+                established.push(format.name());
+            }
+        }
+        if established.is_empty() {
+            established.extend(claimants.first().map(|format| format.name()));
+        }
+        Ok(established)
     }
 }

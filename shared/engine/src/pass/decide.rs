@@ -9,6 +9,7 @@ use crate::pass::fan_out;
 use crate::pass::retire::Clearing;
 use crate::pass::table::{Pass, Tenant};
 use crate::problem::{Problem, ProblemKind, Result};
+use crate::storage::store::ListRequest;
 
 /// Which of the format's planners a round asks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +61,9 @@ impl Pass<'_> {
         );
         let claim = claim.await?;
         self.retain_as(&claim.marker)?;
+        if self.yield_to_owner(&claim.marker).await? {
+            early_plan = None;
+        }
         let action = match (claim.marker.phase(), self.checkpoint.handing_out) {
             (Phase::Promoted | Phase::Promoting, _) => Action::StayPromoted,
             (_, Some(since)) => Action::WithdrawShares(since),
@@ -74,6 +78,23 @@ impl Pass<'_> {
             }
         };
         Ok((claim, action))
+    }
+
+    /// A folder with two formats' metadata stays with the one that its mirror holds, whichever
+    /// woke this pass. Returns whether the pass has changed its format.
+    async fn yield_to_owner(&mut self, marker: &Marker) -> Result<bool> {
+        if marker.format == self.format.name() || marker.retiring || marker.promoted.is_some() {
+            return Ok(false);
+        }
+        let owner = self.engine.formats.named(&marker.format)?.as_ref();
+        let page = self.source.full_page(&ListRequest::delimited("")).await?;
+        let stays = owner.is_table(&self.source, &page).await?
+            && owner.is_established(&self.source).await?;
+        if stays {
+            self.format = owner;
+            self.checkpoint.format = Some(marker.format.clone());
+        }
+        Ok(stays)
     }
 
     fn tenant_of(&self, stored: Option<&StoredMarker>) -> Tenant {

@@ -1,5 +1,6 @@
 //! Which tables go where.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::{Scope, Settings};
 use crate::problem::{Problem, Result};
 use crate::state::kept::seconds::LONGEST;
+use crate::state::skipped::SkippedRecord;
 use crate::state::store::{StateStore, TableRecord, load_all, load_each};
 use crate::storage::location::Location;
 use crate::storage::reserved::short_digest;
@@ -145,6 +147,8 @@ impl Subscription {
                 state.forget(&record.mirror).await?;
             }
         }
+        let (roots, nothing) = ((&self.source, &self.mirror), BTreeSet::new());
+        SkippedRecord::update(state, roots, &nothing, |_, _| true).await?;
         Ok(())
     }
 }

@@ -122,14 +122,19 @@ impl Location {
         if self.bucket != inner.bucket {
             return None;
         }
-        match inner.path.strip_prefix(&self.path)? {
-            rest if rest.is_empty() || self.path.is_empty() => Some(rest),
-            rest => rest.strip_prefix('/'),
-        }
+        below(&self.path, &inner.path)
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
         self.relative(other).is_some() || other.relative(self).is_some()
+    }
+}
+
+/// The rest of `path`, if it is `folder` or lies in it.
+pub(crate) fn below<'p>(folder: &str, path: &'p str) -> Option<&'p str> {
+    match path.strip_prefix(folder)? {
+        rest if rest.is_empty() || folder.is_empty() => Some(rest),
+        rest => rest.strip_prefix('/'),
     }
 }
 

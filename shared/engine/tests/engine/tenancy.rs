@@ -33,6 +33,25 @@ async fn the_beginnings_of_another_format_replace_no_table() {
 }
 
 #[tokio::test]
+async fn a_folder_of_two_formats_stays_with_the_one_that_its_mirror_holds() {
+    let mut rig = Rig::new();
+    rig.subscription.follow_recreated = true;
+    let source = rig.subscription.source.clone();
+    rig.storage.insert(&source, "yoyo/1", "");
+    for (commit, format) in ["yoyo", "toy", "yoyo", "toy"].into_iter().enumerate() {
+        let key = format!("yoyo/{commit}0");
+        rig.storage.insert(&source, &key, "");
+        rig.table.format = format.to_owned();
+        let checkpoint = rig.pass(Depth::Event).await.checkpoint;
+        assert_eq!(
+            (checkpoint.generation, checkpoint.format.as_deref()),
+            (1, Some("yoyo"))
+        );
+        assert!(rig.mirror_has(&key) && !rig.mirror_has("toy/1"));
+    }
+}
+
+#[tokio::test]
 async fn a_change_of_format_keeps_all_that_the_source_no_longer_has() {
     let mut rig = Rig::new();
     rig.subscription.follow_recreated = true;

@@ -9,12 +9,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::discovery::{Search, Terms};
+use crate::discovery::{Coverage, Search, Terms};
 use crate::engine::{Budget, Engine};
 use crate::fleet::due::Due;
 use crate::format::Depth;
 use crate::problem::{Problem, Result};
 use crate::state::checkpoint::TableState;
+use crate::state::skipped::{Skipped, SkippedRecord};
 use crate::state::subscription::{Filter, Subscription, Table};
 use crate::state::{StateStore, TableRecord, load_all};
 use crate::storage::reader::Reader;
@@ -108,7 +109,7 @@ impl Sweep<'_> {
             Remaining::Search(search) => (search, false),
             Remaining::Known(from) => match self.check_known(&from).await? {
                 Some(from) => return self.hand_on(started, vec![Remaining::Known(from)]).await,
-                None => (Search::default(), true),
+                None => (self.new_search(started).await?, true),
             },
         };
         let rest = self.search(search).await?;
@@ -195,6 +196,16 @@ impl Sweep<'_> {
         })
     }
 
+    /// Each day's first sweep also lists the known tables, for other formats' metadata in them.
+    async fn new_search(&self, started: Time) -> Result<Search> {
+        let all = Swept::load_all(self.engine.state.as_ref()).await?;
+        let last = all.get(&self.subscription.id());
+        Ok(match last.map(|last| last.started.date_naive()) {
+            Some(day) if day == started.date_naive() => Search::default(),
+            _ => Search::listing_known(),
+        })
+    }
+
     /// Returns what there was no time for.
     async fn search(&mut self, mut search: Search) -> Result<Search> {
         let mut known = BTreeMap::new();
@@ -209,8 +220,10 @@ impl Sweep<'_> {
             filter: &self.filter,
             known: &known,
         };
+        let (start, mut coverage) = (search.clone(), Coverage::default());
         loop {
-            let found = search.step(&terms).await;
+            search.cover_step(&terms, &mut coverage).await;
+            let found = std::mem::take(&mut coverage.found);
             let mut passes = Vec::new();
             for table in found.tables {
                 if !known.contains_key(&table.path) {
@@ -221,9 +234,24 @@ impl Sweep<'_> {
             self.report.problems.extend(found.problems);
             self.send(passes).await?;
             if search.is_finished() || self.is_spent() {
-                return Ok(search);
+                break;
             }
         }
+        let would_have_found = |path: &str, skipped: &Skipped| {
+            let is_unlisted = known.contains_key(path) && !start.lists_known();
+            self.report.problems.is_empty()
+                && !(is_unlisted && skipped.inside.is_some())
+                && start.has_covered(&search, path)
+        };
+        let (state, roots) = (
+            self.engine.state.as_ref(),
+            (&self.subscription.source, &self.subscription.mirror),
+        );
+        let new = SkippedRecord::update(state, roots, &coverage.skipped, would_have_found).await?;
+        for Skipped { path, kind, inside } in new {
+            tracing::warn!(source = %roots.0.join(&path), kind, inside, "skipped");
+        }
+        Ok(search)
     }
 }
 

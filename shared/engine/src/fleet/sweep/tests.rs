@@ -104,3 +104,63 @@ async fn a_sweep_with_no_time_ends_in_small_messages_and_wakes_each_table_once()
     expected.sort();
     assert!(woken == expected, "{} of {}", woken.len(), expected.len());
 }
+
+#[tokio::test]
+async fn a_sweep_in_many_messages_records_what_it_skips_and_forgets_what_has_gone() {
+    let storage = MemoryStorage::new(Arc::new(SystemClock)).with_page_size(100);
+    let engine = Engine::new(
+        Arc::new(storage.clone()),
+        Arc::new(MemoryState::default()),
+        Arc::new(SystemClock),
+        Formats::new(vec![Arc::new(Toy)]),
+    );
+    let source = Location::s3("a", "");
+    let subscription = Subscription::new(source.clone(), Location::s3("b", ""), Scope::Timeline);
+    let (queue, spent) = (Messages::default(), Budget::unlimited("test"));
+    spent.stop.store(true, Ordering::Relaxed);
+    // With the fewest records that there were between two messages.
+    let sweep = async |day: u64| {
+        let started = Time::UNIX_EPOCH + Duration::from_secs(day * 86_400);
+        let (mut positions, mut fewest) = (vec![Position::start(started)], usize::MAX);
+        let mut records = Vec::new();
+        while let Some(position) = positions.pop() {
+            let report = engine.sweep(&subscription, position, &queue, &spent).await;
+            assert_eq!(report.unwrap().problems, []);
+            records = (SkippedRecord::load_all(engine.state.as_ref()).await).unwrap();
+            fewest = fewest.min(records.len());
+            for message in queue.0.lock().unwrap().drain(..) {
+                if let Work::Sweep { position, .. } = serde_json::from_str(&message).unwrap() {
+                    positions.extend(position);
+                }
+            }
+        }
+        let name = |it: SkippedRecord| format!("{} {}", it.skipped.path, it.skipped.kind);
+        (Vec::from_iter(records.into_iter().map(name)), fewest)
+    };
+    let files = |n: usize| match n % 10 {
+        0 => (format!("t{n:03}/_delta_log/0.json"), "delta"),
+        1 => (format!("t{n:03}/day=1/a.parquet"), "parquet"),
+        _ => (format!("t{n:03}/notes.txt"), ""),
+    };
+    let names = |keeps: fn(&usize) -> bool| {
+        let skipped = (0..700).filter(|n| n % 10 < 2).filter(keeps);
+        Vec::from_iter(skipped.map(|n| format!("t{n:03} {}", files(n).1)))
+    };
+    (0..700).for_each(|n| storage.insert(&source, &files(n).0, ""));
+    storage.insert(&source, "u/table", "");
+    let (path, format) = ("u".to_owned(), "toy".to_owned());
+    let table = Table { path, format };
+    let request = Request::new(&subscription, &table, Depth::Full);
+    engine.pass(&request, &Budget::unlimited("test")).await;
+    assert_eq!(sweep(0).await.0, names(|_| true));
+
+    for n in (0..700).filter(|n| n % 10 < 2 && n % 3 == 0) {
+        storage.remove(&source, &files(n).0);
+    }
+    storage.insert(&source, "u/_delta_log/0.json", "");
+    let mut left = names(|n| n % 3 != 0);
+    assert_eq!(sweep(0).await, (left.clone(), left.len()));
+    left.push("u delta".to_owned());
+    assert_eq!(sweep(1).await.0, left, "the next day");
+    assert_eq!(sweep(1).await, (left.clone(), left.len()));
+}
