@@ -5,19 +5,26 @@ use std::sync::Arc;
 
 use etcetera::BaseStrategy;
 use lakemirror_aws::{Aws, inspect};
+use lakemirror_blobs::BlobStorage;
 use lakemirror_engine::memory::MemoryState;
-use lakemirror_engine::{Engine, Location, Problem, Reader, StateStore, Subscription, SystemClock};
-use lakemirror_runtime::{StateLocation, Stores};
+use lakemirror_engine::{
+    Engine, Location, Problem, Reader, Scope, StateStore, Subscription, SystemClock,
+};
+use lakemirror_runtime::{Profiles, Side, StateLocation, Stores};
 use tokio::sync::Mutex;
 
 use crate::exit::{Failure, Result};
 use crate::locations;
 use crate::output::Output;
+use crate::sides::{self, Sides};
 
 #[derive(Clone)]
 pub struct App {
     pub output: Output,
     pub aws: Aws,
+    pub stores: Stores,
+    sides: Sides,
+    profiles: Profiles,
     /// For what needs only storage and formats. Its state is empty, and is never saved.
     pub stateless: Engine,
     /// `--state`, if it was given.
@@ -27,17 +34,23 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(output: Output, state_flag: Option<StateLocation>) -> Self {
-        let aws = Aws::new();
+    pub fn new(output: Output, state_flag: Option<StateLocation>, sides: Sides) -> Self {
+        let (aws, profiles) = (Aws::new(), sides.profiles());
+        let stores = Stores::buckets_and_folders(&aws)
+            .with_other_clouds(Arc::new(BlobStorage::from_env()))
+            .with_profiles(profiles.clone());
         Self {
             output,
             stateless: Engine::new(
-                Arc::new(Stores::buckets_and_folders(&aws)),
+                Arc::new(stores.clone()),
                 Arc::new(MemoryState::default()),
                 Arc::new(SystemClock),
                 lakemirror_runtime::formats(),
             ),
             aws,
+            stores,
+            sides,
+            profiles,
             state_flag,
             assumable: Arc::default(),
         }
@@ -66,7 +79,57 @@ impl App {
     /// A location as the user typed it: absolute, with links resolved, and moved up to its table
     /// if it points into a metadata folder.
     pub fn location(&self, text: &str) -> Result<Location> {
-        locations::resolve(text, &self.stateless.formats).map_err(Failure::usage)
+        let location = locations::resolve(text, &self.stateless.formats);
+        let checked = location.and_then(|it| self.sides.check_unplaced(&it).map(|()| it));
+        checked.map_err(Failure::usage)
+    }
+
+    /// As [`App::location`], with the source's endpoint and profile.
+    pub fn source(&self, text: &str) -> Result<Location> {
+        self.side(Side::Source, text)
+    }
+
+    /// As [`App::location`], with the mirror's endpoint and profile.
+    pub fn mirror(&self, text: &str) -> Result<Location> {
+        self.side(Side::Mirror, text)
+    }
+
+    /// A source and its mirror, or one location that may be either.
+    pub fn one_or_both(
+        &self,
+        first: &str,
+        second: Option<&str>,
+    ) -> Result<(Location, Option<Location>)> {
+        Ok(match (second, self.sides.only_side_with_endpoint()) {
+            (Some(mirror), _) => (self.source(first)?, Some(self.mirror(mirror)?)),
+            (None, Some(side)) => (self.side(side, first)?, None),
+            (None, None) => (self.location(first)?, None),
+        })
+    }
+
+    /// A source and a mirror that can go together, with no rules but the profiles.
+    pub fn pair(&self, source: &str, mirror: &str, scope: Scope) -> Result<Subscription> {
+        let profile = |side| self.profiles.name(side).map(str::to_owned);
+        let pair = Subscription {
+            source_profile: profile(Side::Source),
+            mirror_profile: profile(Side::Mirror),
+            ..Subscription::new(self.source(source)?, self.mirror(mirror)?, scope)
+        };
+        pair.validate().map_err(Failure::usage)?;
+        sides::check_apart(&pair.source, &pair.mirror).map_err(Failure::usage)?;
+        if pair.mirror.bucket().is_some() {
+            // Some stores can only be a source.
+            (self.stateless.storage.mirror(&pair.mirror)).map_err(Failure::usage)?;
+        }
+        Ok(pair)
+    }
+
+    fn side(&self, side: Side, text: &str) -> Result<Location> {
+        let location = locations::resolve(text, &self.stateless.formats);
+        let location = location.and_then(|it| self.sides.place(side, it));
+        let location = location.map_err(Failure::usage)?;
+        self.profiles.place(side, &location);
+        Ok(location)
     }
 
     /// A missing folder is an error for this reader.
@@ -108,13 +171,14 @@ impl App {
         Engine::new(storage, state, Arc::new(SystemClock), formats)
     }
 
-    /// A command line that the user can paste, with the `--state` of this one.
+    /// A command line that the user can paste, with the `--state` and the profiles of this one.
     pub fn command_line(&self, command: &str, locations: &[&Location]) -> String {
         let mut words = vec![format!("lakemirror {command}")];
         words.extend(locations.iter().map(crate::human::shell_word));
         if let Some(state) = &self.state_flag {
             words.push(format!("--state {}", crate::human::shell_word(state)));
         }
+        words.extend(self.sides.profile_flags());
         words.join(" ")
     }
 }

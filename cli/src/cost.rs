@@ -1,5 +1,6 @@
 //! An estimate of the S3 requests that plans make, and of their price.
 
+use lakemirror_engine::location::Service;
 use lakemirror_engine::store::DELETE_BATCH;
 use lakemirror_engine::{Plan, Subscription, Write};
 use serde::Serialize;
@@ -22,10 +23,10 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// Folders cost nothing. A multipart copy counts as one request.
+    /// Only `s3://` is priced. A multipart copy counts as one request.
     pub fn add(&mut self, subscription: &Subscription, plan: &Plan) {
-        let source = u64::from(subscription.source.bucket().is_some());
-        let mirror = u64::from(subscription.mirror.bucket().is_some());
+        let source = u64::from(*subscription.source.service() == Service::S3);
+        let mirror = u64::from(*subscription.mirror.service() == Service::S3);
         let mut copies = 0;
         for stage in plan.stages.iter().chain(&plan.redo) {
             let mut deletes: usize = 0;

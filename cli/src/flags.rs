@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Command};
 use lakemirror_aws::SqsQueue;
+use lakemirror_engine::location::Service;
 use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::{Location, Scope, Settings, Subscription};
 
@@ -98,7 +99,7 @@ impl Rules {
                 clean_batch_partitions: self.clean_batch_partitions,
                 ..Settings::default()
             },
-            ..Subscription::new(app.location(source)?, app.location(mirror)?, self.scope)
+            ..app.pair(source, mirror, self.scope)?
         };
         subscription.validate().map_err(Failure::usage)?;
         Ok(subscription)
@@ -108,7 +109,7 @@ impl Rules {
 /// How hard passes work, and how long they wait.
 #[derive(Args, Clone, Copy)]
 pub struct Pace {
-    /// The most writes in flight, over all tables [default: 64; 256 in a sync between buckets]
+    /// The most writes in flight, over all tables [default: 64; 256 in a sync within one S3 server]
     #[arg(long, value_name = "N")]
     #[arg(allow_negative_numbers = true, value_parser = at_least_one)]
     concurrency: Option<NonZeroUsize>,
@@ -123,9 +124,13 @@ impl Pace {
         self.concurrency.map_or(64, NonZeroUsize::get)
     }
 
-    /// A copy between buckets holds no bytes and no open file here, so more can be in flight.
+    /// A copy within one S3 server holds no bytes and no open file here, so more can be in flight.
     pub fn suited_to(mut self, subscription: &Subscription) -> Self {
-        if subscription.source.bucket().is_some() && subscription.mirror.bucket().is_some() {
+        let (source, mirror) = (subscription.source.service(), subscription.mirror.service());
+        if matches!(source, Service::S3 | Service::S3At(_))
+            && source == mirror
+            && subscription.source_profile == subscription.mirror_profile
+        {
             self.concurrency = self.concurrency.or(NonZeroUsize::new(256));
         }
         self

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use lakemirror_engine::{Formats, Location, Problem, Result};
 
 pub fn resolve(text: &str, formats: &Formats) -> Result<Location> {
-    let written = Location::parse_in(text, Some("/"))?;
+    let written = Location::parse_in(&with_azure_account(text), Some("/"))?;
     if written.bucket().is_some() {
         return Ok(formats.step_out_of_metadata(&written));
     }
@@ -27,6 +27,17 @@ pub fn resolve(text: &str, formats: &Formats) -> Result<Location> {
         path = table.to_string().into();
     }
     Ok(formats.step_out_of_metadata(&lakemirror_local::real_location(&path)?))
+}
+
+/// `az://container/prefix` is in the account that the environment names.
+fn with_azure_account(text: &str) -> String {
+    let completed = text.split_once("://").and_then(|(scheme, rest)| {
+        let (container, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_short = matches!(scheme, "az" | "abfs" | "abfss") && !container.contains('@');
+        let account = lakemirror_blobs::default_azure_account().filter(|_| is_short)?;
+        Some(format!("{scheme}://{container}@{account}/{path}"))
+    });
+    completed.unwrap_or_else(|| text.to_owned())
 }
 
 fn folder(path: &Path) -> Result<Location> {

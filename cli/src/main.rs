@@ -18,6 +18,7 @@ mod passes;
 mod points;
 mod progress;
 mod selection;
+mod sides;
 mod skipped;
 mod stop;
 mod tables;
@@ -42,8 +43,8 @@ Examples:
   lakemirror watch s3://lake/sales ./audit              # keep mirroring until stopped
   lakemirror status --state dynamodb://TABLE            # see how a deployed stack's tables stand
 
-A location is a folder or s3://bucket/prefix. AWS settings come the SDK's usual way, including
-AWS_PROFILE and AWS_ENDPOINT_URL.
+A location is a folder, s3://bucket/prefix, az://container@account/prefix or gs://bucket/prefix.
+Each cloud's settings come its usual way, including AWS_PROFILE and AWS_ENDPOINT_URL.
 
 Exit codes: 0 all is well; 1 a table failed, is held or differs; 2 wrong usage.";
 
@@ -63,6 +64,9 @@ struct Cli {
     /// Print results as one JSON object a line
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+
+    #[command(flatten)]
+    sides: sides::Sides,
 }
 
 #[tokio::main]
@@ -71,8 +75,9 @@ async fn main() -> ExitCode {
         command,
         state,
         json,
+        sides,
     } = Cli::parse();
-    let app = App::new(Output::new(json), state);
+    let app = App::new(Output::new(json), state, sides);
     app.output.receive_logs();
     let ended = command.run(&app).await;
     let exit = match ended.and_then(|exit| app.output.finish().map(|()| exit)) {

@@ -83,11 +83,9 @@ impl Selection {
     }
 
     fn locations(&self, app: &App) -> Result<Option<(Location, Option<Location>)>> {
-        let Some(first) = &self.location else {
-            return Ok(None);
-        };
-        let second = self.mirror.as_deref().map(|it| app.location(it));
-        Ok(Some((app.location(first)?, second.transpose()?)))
+        let given =
+            (self.location.as_deref()).map(|it| app.one_or_both(it, self.mirror.as_deref()));
+        given.transpose()
     }
 
     /// Keeps the tables that pass `globs`, by their path under the location that was given, or else

@@ -45,7 +45,7 @@ def test_every_command_has_examples_completions_and_docs(lakemirror):
         ("sync a b --concurrency 0", "at least 1"),
         ("sync a b --include [", "glob"),
         ("sync a b --state s3://b/state", "dynamodb://TABLE"),
-        ("sync gs://a b", "`gs` is not supported"),
+        ("sync hdfs://a b", "`hdfs` is not supported"),
         ("sync a s3://", "bucket name"),
         ("watch a b --every 0", "above zero"),
         ("watch a b --every soon", "such as"),

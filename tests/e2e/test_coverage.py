@@ -122,10 +122,12 @@ def test_the_events_of_a_second_format_begin_no_generation(aws, tmp_path, source
             function.handle(events.notification(source_bucket.name, "t/snapshot/snapshot-1"))
             checkpoint = function.checkpoint(mirror_bucket.url("t"))
             assert (checkpoint["format"], checkpoint["generation"]) == ("hudi", 1)
-            assert f"{table.last_key}" in mirror_bucket.keys()
+            assert mirror_bucket.get(table.last_key)
 
 
-def test_the_sweep_logs_and_counts_what_it_skips(lakemirror, aws, tmp_path, source_bucket, mirror_bucket):
+def test_the_sweep_logs_and_counts_what_it_skips(
+    lakemirror, aws, tmp_path, source_bucket, mirror_bucket
+):
     SmallTable(source_bucket, "trips")
     source_bucket.upload(dict.fromkeys(OTHERS, b"x"))
     with functions.running(aws, tmp_path) as function:

@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let root = app.location(&args.promoted)?;
+    let root = app.mirror(&args.promoted)?;
     let (tables, is_searched) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
     if tables.is_empty() {
         return Err(no_tables(&root, &args.globs));

@@ -1,3 +1,4 @@
+use lakemirror_engine::location::Service;
 use lakemirror_engine::{Problem, Queue, Subscription, Work};
 
 use super::subscriptions::describe;
@@ -36,17 +37,26 @@ fn role_arn(text: &str) -> std::result::Result<String, &'static str> {
     }
 }
 
+/// The deployed function follows every subscription in its state, with its role alone.
+fn check_reach(subscription: &Subscription) -> lakemirror_engine::Result<()> {
+    for side in subscription.access() {
+        let cause = match (side.root.service(), side.profile) {
+            (Service::S3, None) => continue,
+            (Service::S3, Some(_)) => "the deployed function has no profiles, only --role",
+            (Service::Folders, _) => "the deployed function cannot reach a folder",
+            _ => "the deployed function cannot reach another server or cloud",
+        };
+        let remedy = "Give s3://bucket/prefix, or run `lakemirror watch SOURCE MIRROR`";
+        return Err(Problem::invalid(side.root, cause, remedy));
+    }
+    Ok(())
+}
+
 pub async fn run(args: Args, app: &App) -> Result {
     let Roots { source, mirror } = &args.roots;
     let mut subscription = args.rules.subscription(app, source, mirror)?;
-    if let StateLocation::DynamoDb(_) = app.state_location()?
-        && let Some(folder) = [&subscription.source, &subscription.mirror]
-            .into_iter()
-            .find(|location| location.bucket().is_none())
-    {
-        let cause = "the deployed function cannot reach a folder";
-        let remedy = "Give s3://bucket/prefix, or run `lakemirror watch SOURCE MIRROR`";
-        return Err(Failure::usage(Problem::invalid(folder, cause, remedy)));
+    if let StateLocation::DynamoDb(_) = app.state_location()? {
+        check_reach(&subscription).map_err(Failure::usage)?;
     }
     let (state, id) = (app.engine().await?.state, subscription.id());
     let stored = Subscription::load_all(state.as_ref()).await?;

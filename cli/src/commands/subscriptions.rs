@@ -74,7 +74,7 @@ pub async fn run(_: Args, app: &App) -> Result {
 }
 
 pub fn describe(subscription: &Subscription) -> Value {
-    json!({
+    let mut line = json!({
         "id": subscription.id(),
         "source": subscription.source,
         "mirror": subscription.mirror,
@@ -86,7 +86,16 @@ pub fn describe(subscription: &Subscription) -> Value {
         "retain_seconds": subscription.retain.map(|it| it.as_secs_f64()),
         "clean_batch_partitions": subscription.settings.clean_batch_partitions,
         "role": subscription.role,
-    })
+    });
+    for (side, profile) in profiles(subscription) {
+        line[format!("{side}_profile")] = json!(profile);
+    }
+    line
+}
+
+fn profiles(subscription: &Subscription) -> impl Iterator<Item = (&'static str, &str)> {
+    let sides = ["source", "mirror"].into_iter().zip(subscription.access());
+    sides.filter_map(|(side, access)| Some((side, access.profile?)))
 }
 
 fn options(subscription: &Subscription) -> String {
@@ -105,5 +114,7 @@ fn options(subscription: &Subscription) -> String {
         days if days.fract() == 0.0 => format!("--retain {days}d"),
         _ => format!("--retain {}s", it.as_secs_f64()),
     }));
+    let flag = |(side, profile)| format!("--{side}-profile {}", human::shell_word(profile));
+    options.extend(profiles(subscription).map(flag));
     options.join(" ")
 }

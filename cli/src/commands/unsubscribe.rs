@@ -21,12 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let first = app.location(&args.location)?;
-    let second = args
-        .mirror
-        .as_deref()
-        .map(|it| app.location(it))
-        .transpose()?;
+    let (first, second) = app.one_or_both(&args.location, args.mirror.as_deref())?;
     let state = app.reading_engine().await?.state;
     let state = state.as_ref();
     let (mut named, others): (Vec<_>, Vec<_>) = (Subscription::load_all(state).await?.into_iter())

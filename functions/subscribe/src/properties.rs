@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use lakemirror_engine::location::Service;
 use lakemirror_engine::{Location, Problem, Result, Scope, Subscription};
 use serde_json::Value;
 
@@ -79,7 +80,7 @@ impl<'a> Fields<'a> {
 
     fn bucket(&self, name: &str) -> Result<Location> {
         match self.text(name).map(Location::parse).transpose()? {
-            Some(location) if location.bucket().is_some() => Ok(location),
+            Some(location) if *location.service() == Service::S3 => Ok(location),
             _ => Err(self.wrong(name, "s3://bucket/prefix")),
         }
     }

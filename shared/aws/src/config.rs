@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::sts::AssumeRoleProvider;
@@ -17,6 +21,7 @@ use tokio::sync::OnceCell;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// Covers all attempts, so a request that got no answer in time is never sent again.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(20);
+const FALLBACK_REGION: &str = "us-east-1";
 const ATTEMPTS: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Servers close idle connections, and a write sent on one that is closing has an unknown outcome.
@@ -28,6 +33,7 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 #[derive(Clone, Default)]
 pub struct Aws {
     endpoint: Option<String>,
+    profile: Option<String>,
     /// A role's ARN, and who assumes it.
     role: Option<Arc<(String, Aws)>>,
     config: Arc<OnceCell<SdkConfig>>,
@@ -54,8 +60,21 @@ impl Aws {
         }
     }
 
+    /// The credentials and region of a named profile, whatever the environment says of them.
+    pub fn with_profile(&self, name: &str) -> Self {
+        Self {
+            endpoint: self.endpoint.clone(),
+            profile: Some(name.to_owned()),
+            ..Self::default()
+        }
+    }
+
     pub async fn config(&self) -> &SdkConfig {
         self.config.get_or_init(|| Box::pin(self.load())).await
+    }
+
+    pub(crate) fn loaded(&self) -> Option<&SdkConfig> {
+        self.config.get()
     }
 
     async fn load(&self) -> SdkConfig {
@@ -82,10 +101,25 @@ impl Aws {
         if let Some(endpoint) = &self.endpoint {
             loader = loader.endpoint_url(endpoint);
         }
+        if let Some(profile) = &self.profile {
+            // The SDK's own chain would put the environment's keys and region before the profile's.
+            let region = ProfileFileRegionProvider::builder().profile_name(profile);
+            let region = RegionProviderChain::first_try(region.build())
+                .or_else(EnvironmentVariableRegionProvider::new())
+                .or_else(FALLBACK_REGION);
+            let region = region.region().await;
+            let settings = ProviderConfig::default()
+                .with_http_client(http_client())
+                .with_behavior_version(Some(BehaviorVersion::latest()))
+                .with_region(region.clone());
+            let credentials = ProfileFileCredentialsProvider::builder().configure(&settings);
+            loader = (loader.profile_name(profile).region(region))
+                .credentials_provider(credentials.profile_name(profile).build());
+        }
         let config = loader.load().await;
         match config.region() {
             Some(_) => config,
-            None => (config.into_builder().region(Region::new("us-east-1"))).build(),
+            None => (config.into_builder().region(Region::new(FALLBACK_REGION))).build(),
         }
     }
 }

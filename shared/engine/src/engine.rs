@@ -223,13 +223,15 @@ impl Engine {
         self
     }
 
-    /// The engine with its storage under the subscription's role. Whatever reads or writes for a
-    /// subscription starts here.
+    /// The engine with its storage under the subscription's role and profiles. Whatever reads or
+    /// writes for a subscription starts here.
     pub(crate) fn acting_for(&self, subscription: &Subscription) -> Self {
         let role = subscription.role.as_deref();
         let assumed = role.and_then(|role| self.storage.assuming(role));
+        let storage = assumed.unwrap_or_else(|| self.storage.clone());
+        let [source, mirror] = subscription.access();
         Self {
-            storage: assumed.unwrap_or_else(|| self.storage.clone()),
+            storage: storage.accessing(source, mirror).unwrap_or(storage),
             ..self.clone()
         }
     }

@@ -182,7 +182,12 @@ fn options_with_paths(schema: &Schema, mirror: &Reader) -> Vec<Problem> {
 }
 
 fn catalog_statements(table: &Location) -> Vec<String> {
-    let literal = |location: &Location| format!("'{}'", location.to_string().replace('\'', "''"));
+    let literal = |location: &Location| {
+        format!(
+            "'{}'",
+            location.without_server().to_string().replace('\'', "''")
+        )
+    };
     let (database, name) = last_segment(table.path());
     let (warehouse, database) = last_segment(database);
     match database.strip_suffix(".db") {

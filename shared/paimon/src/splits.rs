@@ -189,7 +189,11 @@ impl Planner<'_> {
     fn locate(&mut self, file: &File) -> Result<String> {
         refuse_external(self.table, file)?;
         let found = self.inventory.find(file).map(|object| object.key.as_str());
-        let path = self.table.url(found.unwrap_or(&file.key)).to_string();
+        let path = self
+            .table
+            .url(found.unwrap_or(&file.key))
+            .without_server()
+            .to_string();
         if found.is_none() {
             self.absent.push(path.clone());
         }

@@ -5,6 +5,7 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod profiles;
 #[cfg(feature = "local")]
 mod state;
 mod stores;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use lakemirror_engine::Formats;
 
+pub use profiles::{Profiles, Side};
 #[cfg(feature = "local")]
 pub use state::StateLocation;
 pub use stores::Stores;

@@ -24,15 +24,17 @@ REGION = "us-east-1"
 ACCOUNT = "000000000000"
 # The emulator takes this key for the account's root user.
 ROOT_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+AZURE_ACCOUNT = "lake"
+AZURE_KEY = "dGVzdA=="
 
 
 def offline_environment(endpoint: str | None = None) -> dict[str, str]:
-    """This process's environment, with no way left to reach AWS or to find real credentials."""
+    """This process's environment, with no way left to reach a cloud or to find real credentials."""
     endpoint = endpoint or f"http://127.0.0.1:{free_port()}"
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "LAKEMIRROR_", "XDG_"))
+        if not name.startswith(("AWS_", "AZURE_", "GOOGLE_", "LAKEMIRROR_", "XDG_"))
     }
     return inherited | {
         **ROOT_KEYS,
@@ -42,9 +44,13 @@ def offline_environment(endpoint: str | None = None) -> dict[str, str]:
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_REGION": REGION,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AZURE_STORAGE_ACCOUNT_KEY": AZURE_KEY,
+        "AZURE_STORAGE_ACCOUNT_NAME": AZURE_ACCOUNT,
+        "AZURE_STORAGE_ENDPOINT": endpoint,
         "DOCKER_HOST": "unix:///nonexistent/docker.sock",
         "NO_PROXY": "127.0.0.1,localhost",
         "SAM_CLI_TELEMETRY": "0",
+        "STORAGE_EMULATOR_HOST": endpoint,
         "no_proxy": "127.0.0.1,localhost",
     }
 

@@ -2,10 +2,10 @@
 
 use lakemirror_aws::{S3Storage, inspect};
 use lakemirror_engine::store::ListRequest;
-use lakemirror_engine::{
-    Condition, Location, Object, Result, Storage, StoreErrorKind, Subscription,
-};
+use lakemirror_engine::{Condition, Location, Object, Result, Storage, Subscription};
+use lakemirror_runtime::Stores;
 
+use super::abilities;
 use super::trial::{Grant, Trial};
 
 /// One name, so that runs which cannot delete it leave only one object behind.
@@ -13,8 +13,7 @@ const PROBE: &str = ".lakemirror/doctor";
 
 /// `sample` is a readable file of the source.
 pub async fn check(
-    storage: &dyn Storage,
-    s3: &S3Storage,
+    storage: &Stores,
     subscription: &Subscription,
     sample: Option<&Object>,
     trials: &mut Vec<Trial>,
@@ -33,25 +32,18 @@ pub async fn check(
     trials.push(on_probe("write mirror").unless(put, grant("s3:PutObject")));
     trials.push(on_probe("read mirror").unless(store.get(PROBE).await, grant("s3:GetObject")));
     if written {
-        let conditional = on_probe("conditional write");
-        trials.push(
-            match store.put(PROBE, "probe".into(), &Condition::Absent).await {
-                Err(error) if error.kind == StoreErrorKind::ConditionFailed => conditional,
-                Err(error) => conditional.because(&error.into(), grant("s3:PutObject")),
-                Ok(_) => conditional.warning(
-                    "the server ignores If-None-Match, so only the lease stops a stalled writer",
-                    "Use a server that honours conditional writes",
-                ),
-            },
-        );
+        let order = abilities::ordered_listings("mirror's order", &*store).await;
+        let is_ordered = order.as_ref().map(Trial::is_ok);
+        trials.extend(order);
+        trials.extend(abilities::of_mirror(&*store, PROBE, is_ordered).await);
         if let Some(sample) = sample.filter(|_| store.copies_from(&subscription.source)) {
             let copied = store
                 .copy(&subscription.source, &sample.into(), PROBE)
                 .await;
             trials.push(on_probe("copy to mirror").unless(copied, grant("s3:PutObject")));
         }
-        if let Some(bucket) = root.bucket() {
-            trials.push(abort_an_upload(s3, bucket, root).await);
+        if let Some((s3, bucket)) = storage.s3_mirror(root).zip(root.bucket()) {
+            trials.push(abort_an_upload(&s3, bucket, root).await);
         }
     }
     let deleted = store.delete(PROBE, None).await;

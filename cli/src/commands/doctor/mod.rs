@@ -1,15 +1,16 @@
 //! `doctor` tries what mirroring needs, and writes only to the mirror.
 
+mod abilities;
 mod events;
 mod mirror;
 mod source;
 mod state;
 mod trial;
 
-use lakemirror_aws::{Aws, S3Storage, inspect};
+use lakemirror_aws::{Aws, inspect};
 use lakemirror_engine::sweep::Swept;
 use lakemirror_engine::{Problem, Scope, StateStore, Subscription};
-use lakemirror_runtime::{StateLocation, Stores};
+use lakemirror_runtime::StateLocation;
 use serde_json::json;
 
 use crate::app::App;
@@ -94,13 +95,7 @@ impl Args {
         let (Some(source), Some(mirror)) = (&self.source, &self.mirror) else {
             return Ok(None);
         };
-        let pair = Subscription::new(
-            app.location(source)?,
-            app.location(mirror)?,
-            Scope::Timeline,
-        );
-        pair.validate().map_err(Failure::usage)?;
-        Ok(Some(pair))
+        app.pair(source, mirror, Scope::Timeline).map(Some)
     }
 }
 
@@ -110,26 +105,27 @@ async fn try_storage(
     subscription: &Subscription,
     trials: &mut Vec<Trial>,
 ) -> Option<String> {
-    let aws = identity(&app.aws, subscription, trials).await;
-    let storage = Stores::buckets_and_folders(&aws);
+    let storage = app.stores.acting_for(&Subscription {
+        role: assumable_role(&app.aws, subscription, trials).await,
+        ..subscription.clone()
+    });
     let read = source::check(&storage, &app.stateless.formats, subscription, trials).await;
     let sample = read.unwrap_or_else(|problem| {
         trials.push(Trial::ok("read source", &problem.object).because(&problem, None));
         None
     });
-    let s3 = S3Storage::new(&aws);
-    if let Err(problem) = mirror::check(&storage, &s3, subscription, sample.as_ref(), trials).await
-    {
+    if let Err(problem) = mirror::check(&storage, subscription, sample.as_ref(), trials).await {
         trials.push(Trial::ok("open mirror", &problem.object).because(&problem, None));
     }
     sample.map(|object| object.key)
 }
 
-/// The subscription's role if it can be assumed, or else the caller.
-async fn identity(caller: &Aws, subscription: &Subscription, trials: &mut Vec<Trial>) -> Aws {
-    let Some(role) = &subscription.role else {
-        return caller.clone();
-    };
+async fn assumable_role(
+    caller: &Aws,
+    subscription: &Subscription,
+    trials: &mut Vec<Trial>,
+) -> Option<String> {
+    let role = subscription.role.as_ref()?;
     let (assumed, trial) = (caller.assuming(role), Trial::ok("assume role", role));
     if let Some(lack) = inspect::lack_of_credentials(&assumed).await {
         let cause = format!(
@@ -137,10 +133,10 @@ async fn identity(caller: &Aws, subscription: &Subscription, trials: &mut Vec<Tr
         );
         let remedy = "Set the subscription's OperatorArn to your role or user";
         trials.push(trial.warning(cause, remedy));
-        return caller.clone();
+        return None;
     }
     trials.push(trial);
-    assumed
+    Some(role.clone())
 }
 
 /// A sweep on record shows that the function runs, and can itself list the source.
@@ -210,6 +206,7 @@ impl<'a> Report<'a> {
             ));
             let details = [
                 trial.cause,
+                trial.abilities.map(abilities::describe),
                 trial.remedy.map(|remedy| remedy + "."),
                 trial.statement.map(|statement| statement.to_string()),
             ];

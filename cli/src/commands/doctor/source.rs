@@ -9,6 +9,7 @@ use lakemirror_engine::{
     Formats, Object, ReadStore, Reader, Result, Scope, Storage, Subscription, Table,
 };
 
+use super::abilities;
 use super::trial::{Grant, Trial};
 
 /// The search for a table to try gives up after this many rounds of listings.
@@ -29,6 +30,10 @@ pub async fn check(
     let trial = Trial::ok("list source", root).unless(listed, list);
     let listable = trial.is_ok();
     trials.push(trial);
+
+    if listable {
+        trials.extend(abilities::ordered_listings("source's order", &*store).await);
+    }
 
     let reader = Reader::new(store.clone());
     let table = match listable {

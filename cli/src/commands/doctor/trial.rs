@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use lakemirror_engine::location::Service;
+use lakemirror_engine::store::Abilities;
 use lakemirror_engine::{Location, Problem, ProblemKind};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -27,6 +29,9 @@ pub struct Trial {
     /// What an IAM policy lacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statement: Option<Value>,
+    /// What a store was seen to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abilities: Option<Abilities>,
 }
 
 /// A permission that a check needs.
@@ -44,7 +49,9 @@ impl Grant {
     }
 
     pub fn on_bucket(action: &str, location: &Location) -> Option<Self> {
-        let arn = format!("arn:{}:s3:::{}", partition(), location.bucket()?);
+        let is_s3 = matches!(location.service(), Service::S3 | Service::S3At(_));
+        let bucket = location.bucket().filter(|_| is_s3)?;
+        let arn = format!("arn:{}:s3:::{bucket}", partition());
         Some(Self::new(action, arn))
     }
 
@@ -91,6 +98,7 @@ impl Trial {
             cause: None,
             remedy: None,
             statement: None,
+            abilities: None,
         }
     }
 
@@ -117,6 +125,13 @@ impl Trial {
     pub fn with_statement(self, statement: Value) -> Self {
         Self {
             statement: Some(statement),
+            ..self
+        }
+    }
+
+    pub fn with_abilities(self, abilities: Abilities) -> Self {
+        Self {
+            abilities: Some(abilities),
             ..self
         }
     }

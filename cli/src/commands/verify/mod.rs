@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use lakemirror_engine::fleet::PARALLEL_TABLES;
 use lakemirror_engine::recovery::Moment;
-use lakemirror_engine::{Location, Marker, Scope, Subscription, Table};
+use lakemirror_engine::{Location, Marker, Scope, Table};
 use serde_json::json;
 
 use crate::app::App;
-use crate::exit::{Exit, Failure, Result};
+use crate::exit::{Exit, Result};
 use crate::flags::Globs;
 use crate::skipped::{self, RequireAll};
 use crate::tables::{mirrored_tables, no_tables};
@@ -61,16 +61,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let source = args
-        .source
-        .as_deref()
-        .map(|it| app.location(it))
-        .transpose()?;
-    let (mirror, filter) = (app.location(&args.mirror)?, args.globs.filter()?);
-    if let Some(source) = &source {
-        let pair = Subscription::new(source.clone(), mirror.clone(), Scope::default());
-        pair.validate().map_err(Failure::usage)?;
-    }
+    let (source, mirror) = match &args.source {
+        Some(source) => {
+            let pair = app.pair(source, &args.mirror, Scope::default())?;
+            (Some(pair.source), pair.mirror)
+        }
+        None => (None, app.mirror(&args.mirror)?),
+    };
+    let filter = args.globs.filter()?;
     let (mirrored, mut is_searched) = mirrored_tables(app, &mirror, &filter).await?;
     let has_replicas = source.is_none() || has_replicas(app, &mirror, &mirrored).await;
     let mut tables: BTreeMap<String, Table> = BTreeMap::new();

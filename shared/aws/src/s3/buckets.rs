@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use aws_config::Region;
 use aws_config::retry::RetryConfig;
+use aws_config::{Region, SdkConfig};
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::interceptors::InterceptorContext;
 use aws_sdk_s3::config::retry::{ClassifyRetry, ReconnectMode, RetryAction};
@@ -27,6 +27,8 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 
 pub(super) struct Buckets {
     aws: Aws,
+    /// In place of the one that `aws` has.
+    endpoint: Option<String>,
     known: Mutex<Known>,
 }
 
@@ -67,9 +69,10 @@ impl ClassifyRetry for ReconnectAfterFalseCondition {
 }
 
 impl Buckets {
-    pub fn new(aws: Aws) -> Self {
+    pub fn new(aws: Aws, endpoint: Option<String>) -> Self {
         Self {
             aws,
+            endpoint,
             known: Mutex::default(),
         }
     }
@@ -83,8 +86,7 @@ impl Buckets {
         let mut known = self.known();
         let region = known.regions.get(bucket).cloned();
         let client = known.clients.entry(region).or_insert_with_key(|region| {
-            let own_server = shared.endpoint_url().is_some()
-                || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+            let own_server = self.is_own_server(shared);
             // The engine repeats what is safe to repeat, and `send` times a request by its size.
             let timeouts = shared.timeout_config().map(|all| all.to_builder());
             let timeouts = timeouts.unwrap_or_default().disable_operation_timeout();
@@ -96,6 +98,9 @@ impl Buckets {
                 )
                 .retry_classifier(ReconnectAfterFalseCondition)
                 .timeout_config(timeouts.build());
+            if let Some(endpoint) = &self.endpoint {
+                config = config.endpoint_url(endpoint);
+            }
             if let Some(region) = region {
                 config = config.region(Region::new(region.clone()));
             }
@@ -114,6 +119,17 @@ impl Buckets {
         let mut known = self.known();
         let count = known.recent_timeouts(bucket).saturating_add(1);
         (known.timeouts).insert(bucket.to_owned(), (Instant::now(), count));
+    }
+
+    fn is_own_server(&self, shared: &SdkConfig) -> bool {
+        self.endpoint.is_some()
+            || shared.endpoint_url().is_some()
+            || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some()
+    }
+
+    /// False also until the first request has loaded the settings.
+    pub fn is_aws(&self) -> bool {
+        (self.aws.loaded()).is_some_and(|shared| !self.is_own_server(shared))
     }
 
     pub fn answered_recently(&self, bucket: &str) -> bool {

@@ -9,6 +9,7 @@ mod write;
 
 use std::sync::Arc;
 
+use lakemirror_engine::location::{Endpoint, Service};
 use lakemirror_engine::{Location, Problem, ReadStore, Result, Storage, Store};
 
 use crate::Aws;
@@ -19,14 +20,35 @@ pub use multipart::PartSizes;
 #[derive(Clone)]
 pub struct S3Storage {
     buckets: Arc<Buckets>,
+    service: Service,
     sizes: PartSizes,
+    copies_across_roots: bool,
 }
 
 impl S3Storage {
     pub fn new(aws: &Aws) -> Self {
         Self {
-            buckets: Arc::new(Buckets::new(aws.clone())),
+            buckets: Arc::new(Buckets::new(aws.clone(), None)),
+            service: Service::S3,
             sizes: PartSizes::default(),
+            copies_across_roots: true,
+        }
+    }
+
+    /// Opens the locations that name `endpoint` as their server, and no others.
+    pub fn at(aws: &Aws, endpoint: &Endpoint) -> Self {
+        Self {
+            buckets: Arc::new(Buckets::new(aws.clone(), Some(endpoint.to_string()))),
+            service: Service::S3At(endpoint.clone()),
+            ..Self::new(aws)
+        }
+    }
+
+    /// For credentials that cannot read the source: a store copies only within its own root.
+    pub fn copying_within_roots(self) -> Self {
+        Self {
+            copies_across_roots: false,
+            ..self
         }
     }
 
@@ -50,6 +72,10 @@ impl S3Storage {
                 cause,
                 "Use a general purpose bucket",
             ));
+        }
+        if *root.service() != self.service {
+            let cause = "it is not on this S3 server";
+            return Err(Problem::invalid(root, cause, "Give s3://bucket/prefix"));
         }
         Ok(S3Store {
             storage: self.clone(),
@@ -87,6 +113,6 @@ impl S3Store {
     }
 
     fn url(&self, key: &str) -> String {
-        format!("s3://{}/{}{key}", self.bucket, self.prefix)
+        format!("{}/{}{key}", self.root.with_path(""), self.prefix)
     }
 }

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use aws_sdk_s3::primitives::{ByteStream, DateTime};
 use aws_sdk_s3::types::EncodingType;
 use futures::StreamExt;
-use lakemirror_engine::store::{Body, Download, ListRequest, Page, StoreResult};
+use lakemirror_engine::store::{
+    Abilities, Body, Download, ListRequest, Page, StoreResult, Support,
+};
 use lakemirror_engine::{Location, Object, ReadStore, StoreError, StoreErrorKind, Time};
 use percent_encoding::percent_decode_str;
 
@@ -20,6 +22,16 @@ const STALL: Duration = Duration::from_secs(30);
 impl ReadStore for S3Store {
     fn location(&self) -> &Location {
         &self.root
+    }
+
+    fn abilities(&self) -> Abilities {
+        match self.storage.buckets.is_aws() {
+            true => Abilities::OBJECT_STORE,
+            false => Abilities {
+                kept_times: Support::No,
+                ..Abilities::default()
+            },
+        }
     }
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {

@@ -62,7 +62,8 @@ impl Store for S3Store {
     }
 
     fn copies_from(&self, origin: &Location) -> bool {
-        origin.bucket().is_some()
+        *origin.service() == self.storage.service
+            && (self.storage.copies_across_roots || self.root.overlaps(origin))
     }
 
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {
@@ -151,7 +152,7 @@ impl S3Store {
                 continue;
             }
             let named = error.key().unwrap_or_default();
-            let error = failure.of_write("delete", format!("s3://{}/{named}", self.bucket));
+            let error = failure.of_write("delete", format!("{}/{named}", self.root.with_path("")));
             let key = named.strip_prefix(&self.prefix);
             // A key that does not come back as it was sent cannot be sent again alone.
             match keys.iter().find(|it| Some(it.as_str()) == key) {

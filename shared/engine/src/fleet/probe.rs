@@ -96,8 +96,12 @@ impl<'a> Prober<'a> {
         question: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let silent = || self.silent.lock().unwrap_or_else(PoisonError::into_inner);
-        let bucket = target.subscription.source.bucket();
-        if let Some(problem) = bucket.and_then(|bucket| silent().get(bucket).cloned()) {
+        let source = &target.subscription.source;
+        let bucket = source.bucket().map(|_| source.with_path("").to_string());
+        if let Some(problem) = bucket
+            .as_ref()
+            .and_then(|bucket| silent().get(bucket).cloned())
+        {
             return Err(problem);
         }
         let late = |_| {
@@ -110,7 +114,7 @@ impl<'a> Prober<'a> {
         if let (Some(bucket), Err(problem)) = (bucket, &answer)
             && problem.kind == ProblemKind::Unavailable
         {
-            silent().insert(bucket.to_owned(), problem.clone());
+            silent().insert(bucket, problem.clone());
         }
         answer
     }

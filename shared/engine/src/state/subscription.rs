@@ -13,6 +13,7 @@ use crate::state::skipped::SkippedRecord;
 use crate::state::store::{StateStore, TableRecord, load_all, load_each};
 use crate::storage::location::Location;
 use crate::storage::reserved::short_digest;
+use crate::storage::store::Access;
 
 const COLLECTION: &str = "subscription";
 
@@ -46,6 +47,11 @@ pub struct Subscription {
     /// a role's ARN.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
+    /// The name of the credentials that read the source, in place of the role's or the caller's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_profile: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror_profile: Option<String>,
 }
 
 /// One table of a subscription.
@@ -70,12 +76,23 @@ impl Subscription {
             retain: None,
             settings: Settings::default(),
             role: None,
+            source_profile: None,
+            mirror_profile: None,
         }
     }
 
     /// Stands for the source and mirror together.
     pub fn id(&self) -> String {
         short_digest(&format!("{}\n{}", self.source, self.mirror))
+    }
+
+    /// The source's, then the mirror's.
+    pub fn access(&self) -> [Access<'_>; 2] {
+        let sides = [
+            (&self.source, self.source_profile.as_deref()),
+            (&self.mirror, self.mirror_profile.as_deref()),
+        ];
+        sides.map(|(root, profile)| Access { root, profile })
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use crate::problem::Result;
-use crate::storage::reader::Reader;
+use crate::storage::reader::{Reader, unordered};
 use crate::storage::reserved;
 use crate::storage::store::{ListRequest, Object};
 
@@ -110,6 +110,7 @@ struct Pages {
     /// `None` once the last page is read.
     rest: Option<(Reader, ListRequest)>,
     page: VecDeque<Object>,
+    last_listed: Option<String>,
 }
 
 impl Pages {
@@ -117,6 +118,7 @@ impl Pages {
         Self {
             rest: reader.map(|reader| (reader.clone(), ListRequest::recursive(prefix))),
             page: VecDeque::new(),
+            last_listed: None,
         }
     }
 
@@ -130,6 +132,14 @@ impl Pages {
             && let Some((reader, mut request)) = self.rest.take()
         {
             let page = reader.page(&request).await?;
+            if let (Some(before), Some(first)) = (&self.last_listed, page.objects.first())
+                && first.key < *before
+            {
+                return Err(unordered(reader.url(&request.prefix)));
+            }
+            if let Some(last) = page.objects.last() {
+                self.last_listed = Some(last.key.clone());
+            }
             let has_more = page.next.is_some();
             request.token = page.next;
             // `~` sorts after nearly every name; the few behind it are listed and dropped.
@@ -160,7 +170,7 @@ mod tests {
     use super::*;
     use crate::memory::MemoryStorage;
     use crate::storage::store::{Download, Page, StoreResult};
-    use crate::{Location, ReadStore, SystemClock};
+    use crate::{Location, ReadStore, Storage, SystemClock};
 
     /// Answers each new listing with an empty page first, and counts its pages.
     struct Halting(Arc<dyn ReadStore>, Arc<AtomicUsize>);
@@ -201,6 +211,50 @@ mod tests {
 
     fn keys() -> impl Strategy<Value = BTreeSet<String>> {
         prop::collection::btree_set("(m/|m0|\\.lakemirror/|p/|)[a0~é]{1,2}|m0", 0..30)
+    }
+
+    /// Lists two keys backwards; with `true`, on a page each.
+    struct Unordered(Arc<dyn ReadStore>, bool);
+
+    #[async_trait]
+    impl ReadStore for Unordered {
+        fn location(&self) -> &Location {
+            self.0.location()
+        }
+
+        async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
+            let mut page = self.0.list(&ListRequest::recursive("")).await?;
+            page.objects.reverse();
+            if let (true, token) = (self.1, &request.token) {
+                page.objects.remove(usize::from(token.is_none()));
+                page.next = token.is_none().then(String::new);
+            }
+            Ok(page)
+        }
+
+        async fn head(&self, key: &str) -> StoreResult<Option<Object>> {
+            self.0.head(key).await
+        }
+
+        async fn get(&self, key: &str) -> StoreResult<Option<Download>> {
+            self.0.get(key).await
+        }
+    }
+
+    #[tokio::test]
+    async fn a_listing_out_of_order_is_refused_within_a_page_and_between_two() {
+        let (storage, root) = (
+            MemoryStorage::new(Arc::new(SystemClock)),
+            Location::s3("b", ""),
+        );
+        storage.insert(&root, "a", "");
+        storage.insert(&root, "b", "");
+        for in_two_pages in [false, true] {
+            let store = Unordered(storage.source(&root).unwrap(), in_two_pages);
+            let mut pairs = Pairs::new(None, &Reader::new(Arc::new(store)), "");
+            let problem = pairs.range(10).await.unwrap_err();
+            assert!(problem.cause.contains("byte order"), "{problem}");
+        }
     }
 
     proptest! {

@@ -1,4 +1,4 @@
-//! Folders and S3 prefixes, parsed once into one spelling.
+//! Folders and prefixes in buckets, parsed once into one spelling.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,26 +7,32 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Problem, Result};
+use crate::storage::service::is_name;
+pub use crate::storage::service::{AzureAccount, Endpoint, Service};
 
-/// An absolute place: `s3://bucket/prefix` or `/folder`. It may also name one object.
+/// An absolute place, such as `s3://bucket/prefix` or `/folder`. It may also name one object.
+/// Buckets of one name on two services are two places.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Location {
     bucket: Option<String>,
     path: String,
+    service: Service,
 }
 
-const SPELLING: &str = "Give a folder or s3://bucket/prefix";
+const SPELLING: &str =
+    "Give a folder, s3://bucket/prefix, az://container@account/prefix or gs://bucket/prefix";
 
 impl Location {
     pub fn s3(bucket: &str, prefix: &str) -> Self {
         Self {
             bucket: Some(bucket.to_owned()),
             path: prefix.trim_matches('/').to_owned(),
+            service: Service::S3,
         }
     }
 
-    /// Parses `s3://`, `s3a://`, `s3n://`, `file://` or an absolute path.
+    /// Parses an object store's URL, `file://` or an absolute path.
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_in(text, None)
     }
@@ -36,21 +42,27 @@ impl Location {
         let invalid = |cause: &str| Problem::invalid(format!("`{text}`"), cause, SPELLING);
         let url = text
             .split_once(":/")
-            .filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
-            .map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest));
-        match url {
-            Some((scheme, rest)) if matches!(scheme.as_str(), "s3" | "s3a" | "s3n") => {
-                let rest = rest.strip_prefix('/').unwrap_or_default();
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                let allowed = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
-                if bucket.is_empty() || !bucket.chars().all(allowed) {
-                    return Err(invalid("it has no valid bucket name"));
-                }
-                if prefix.split('/').any(|part| part == "." || part == "..") {
-                    return Err(invalid("an S3 prefix cannot hold `.` or `..`"));
-                }
-                Ok(Self::s3(bucket, prefix))
+            .map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest))
+            .filter(|(scheme, _)| {
+                let plain = scheme.strip_prefix("s3+").unwrap_or(scheme);
+                plain.chars().all(|c| c.is_ascii_alphanumeric())
+            });
+        if let Some((scheme, rest)) = &url
+            && let Some(split) = Service::split(scheme, rest.strip_prefix('/').unwrap_or_default())
+        {
+            let (service, bucket, prefix) = split.map_err(invalid)?;
+            if !is_name(bucket) {
+                return Err(invalid("it has no valid bucket name"));
             }
+            if prefix.split('/').any(|part| part == "." || part == "..") {
+                return Err(invalid("a prefix cannot hold `.` or `..`"));
+            }
+            return Ok(Self {
+                service,
+                ..Self::s3(bucket, prefix)
+            });
+        }
+        match url {
             Some((scheme, rest)) if scheme == "file" => {
                 let rest = rest.strip_prefix("/localhost/").unwrap_or(rest);
                 if rest.starts_with('/') && !rest.starts_with("//") {
@@ -82,10 +94,35 @@ impl Location {
         Self {
             bucket: None,
             path: parts.join("/"),
+            service: Service::Folders,
         }
     }
 
-    /// `None` for a folder.
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// The same bucket and path on an S3 server of its own. Any other kind of place stays as it is.
+    pub fn on_server(&self, endpoint: &Endpoint) -> Self {
+        self.with_s3_service(Service::S3At(endpoint.clone()))
+    }
+
+    /// As query engines spell it, which are told of an S3 server in their settings.
+    pub fn without_server(&self) -> Self {
+        self.with_s3_service(Service::S3)
+    }
+
+    fn with_s3_service(&self, service: Service) -> Self {
+        match self.service {
+            Service::S3 | Service::S3At(_) => Self {
+                service,
+                ..self.clone()
+            },
+            _ => self.clone(),
+        }
+    }
+
+    /// The bucket or container; `None` for a folder.
     pub fn bucket(&self) -> Option<&str> {
         self.bucket.as_deref()
     }
@@ -95,7 +132,7 @@ impl Location {
         &self.path
     }
 
-    /// `None` for S3.
+    /// `None` in a bucket.
     pub fn to_folder(&self) -> Option<PathBuf> {
         self.bucket
             .is_none()
@@ -106,6 +143,7 @@ impl Location {
         Self {
             bucket: self.bucket.clone(),
             path: join_key(&self.path, relative.trim_matches('/')),
+            service: self.service.clone(),
         }
     }
 
@@ -114,12 +152,13 @@ impl Location {
         Self {
             bucket: self.bucket.clone(),
             path: path.trim_matches('/').to_owned(),
+            service: self.service.clone(),
         }
     }
 
     /// The path from here down to `inner`, by whole segments; empty if they are the same.
     pub fn relative<'a>(&self, inner: &'a Self) -> Option<&'a str> {
-        if self.bucket != inner.bucket {
+        if self.bucket != inner.bucket || self.service != inner.service {
             return None;
         }
         below(&self.path, &inner.path)
@@ -156,9 +195,10 @@ pub fn stays_inside(relative: &str) -> bool {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.bucket {
-            Some(bucket) => write!(f, "s3://{}", join_key(bucket, &self.path)),
-            None => write!(f, "/{}", self.path),
+        (self.service).write_root(f, self.bucket().unwrap_or_default())?;
+        match self.path.is_empty() && self.bucket.is_some() {
+            true => Ok(()),
+            false => write!(f, "/{}", self.path),
         }
     }
 }
@@ -201,6 +241,11 @@ mod tests {
             assert_eq!(spelled(text), "/home/a/x y");
         }
         assert_eq!(spelled("s3://b/"), "s3://b");
+        for text in ["az://c@acct/t", "abfs://c@Acct.blob.core.windows.net/t/"] {
+            assert_eq!(spelled(text), "abfss://c@acct.dfs.core.windows.net/t");
+        }
+        assert_eq!(spelled("S3+HTTPS://Host:443/b/t/"), "s3+https://host/b/t");
+        assert_eq!(spelled("s3+http://[::1]:9000/b"), "s3+http://[::1]:9000/b");
     }
 
     #[test]
@@ -210,7 +255,12 @@ mod tests {
             "s3://",
             "s3:/b",
             "s3://a b/c",
-            "gs://b/t",
+            "hdfs://b/t",
+            "az://c/t",
+            "az://c@acct.dfs.example.com/t",
+            "s3+http://host",
+            "s3+http://key:secret@host/b",
+            "s3+ftp://host/b",
             "s3://b/../t",
             "file://h/t",
         ] {
@@ -225,12 +275,15 @@ mod tests {
         assert!(lake.overlaps(&Location::s3("b", "lake/t")));
         assert!(!lake.overlaps(&Location::s3("b", "lake2")));
         assert!(!lake.overlaps(&Location::s3("c", "lake")));
+        for other in ["gs://b/lake", "s3+https://host/b/lake", "az://b@a/lake"] {
+            assert!(!lake.overlaps(&Location::parse(other).unwrap()), "{other}");
+        }
     }
 
     proptest::proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn a_parsed_location_reads_back(text in "(s3://|file://|s3a:/|/)?[ab./% é:]{0,12}") {
+        fn a_parsed_location_reads_back(text in "(s3://|file://|s3a:/|/|gs://|az://a@|s3\\+http://)?[ab./% é:]{0,12}") {
             if let Ok(location) = Location::parse_in(&text, Some("/w")) {
                 assert_eq!(Location::parse(&location.to_string()).unwrap(), location);
             }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 use crate::problem::{Problem, ProblemKind, Result};
+pub use crate::storage::abilities::{Abilities, Support};
 use crate::storage::location::Location;
 
 pub type StoreResult<T> = std::result::Result<T, StoreError>;
@@ -145,6 +146,10 @@ pub trait ReadStore: Send + Sync {
     async fn old_versions(&self, _token: Option<&str>) -> StoreResult<Page> {
         Ok(Page::default())
     }
+
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
 }
 
 /// A mirror. Each write is atomic: a reader sees the old object or the whole new one.
@@ -248,6 +253,13 @@ pub trait PartCopier: Send + Sync {
     async fn abort(&self, upload: &Upload) -> StoreResult<()>;
 }
 
+/// One side of a subscription, with the name of its credentials if it has its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Access<'a> {
+    pub root: &'a Location,
+    pub profile: Option<&'a str>,
+}
+
 /// Opens stores. Opening makes no request.
 pub trait Storage: Send + Sync {
     /// Reads fail with [`StoreErrorKind::MissingRoot`] while the bucket or folder is missing.
@@ -257,6 +269,11 @@ pub trait Storage: Send + Sync {
 
     /// The same storage under the role that a subscription names. `None` if it knows no roles.
     fn assuming(&self, _role: &str) -> Option<Arc<dyn Storage>> {
+        None
+    }
+
+    /// The same storage with each side's credentials. `None` if it knows no profiles.
+    fn accessing(&self, _source: Access<'_>, _mirror: Access<'_>) -> Option<Arc<dyn Storage>> {
         None
     }
 

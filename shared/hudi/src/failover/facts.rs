@@ -72,7 +72,7 @@ fn catalog_statements(table: &TableState) -> Vec<String> {
     let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
     let database = properties.get("hoodie.database.name").filter(is_set);
     let database = database.map(|it| quoted(it) + ".").unwrap_or_default();
-    let location = table.reader.location().to_string();
+    let location = table.reader.location().without_server().to_string();
     let location = location.replace('\\', "\\\\").replace('\'', "\\'");
     let alter = |suffix: &str| {
         let name = quoted(&format!("{}{suffix}", properties.name));

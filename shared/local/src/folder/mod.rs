@@ -13,7 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::TryStreamExt;
-use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
+use lakemirror_engine::store::{Abilities, Download, ListRequest, Page, StoreResult, Support};
 use lakemirror_engine::{
     Condition, Location, Object, Problem, ReadStore, Result, Storage, Store, Transfer,
 };
@@ -76,6 +76,13 @@ impl FolderStore {
 impl ReadStore for FolderStore {
     fn location(&self) -> &Location {
         &self.location
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            kept_times: Support::Yes,
+            ..Abilities::OBJECT_STORE
+        }
     }
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {

@@ -44,6 +44,18 @@ pub struct StoreSuite {
 
 impl StoreSuite {
     pub async fn run(&self) {
+        self.run_all_but_copies().await;
+        self.copies_are_pinned().await;
+    }
+
+    /// For a store that copies nothing itself, so that the engine streams.
+    pub async fn run_without_copies(&self) {
+        let store = self.open("copy");
+        assert!(!store.copies_from(&self.other_root) && !store.copies_from(store.location()));
+        self.run_all_but_copies().await;
+    }
+
+    async fn run_all_but_copies(&self) {
         self.absent_keys_are_none().await;
         self.objects_read_back().await;
         self.listings_are_in_byte_order().await;
@@ -51,7 +63,6 @@ impl StoreSuite {
         self.puts_keep_their_conditions().await;
         self.one_racing_put_wins().await;
         self.uploads_are_whole_or_absent().await;
-        self.copies_are_pinned().await;
         self.deletes_leave_nothing().await;
     }
 

@@ -106,6 +106,11 @@ impl Reader {
             ..request.clone()
         };
         let mut page = retrying(&request.prefix, || self.store.list(&request)).await?;
+        // Comparing two listings rests on their order, and would miss files without it.
+        let keys = page.objects.iter().map(|object| &object.key);
+        if !request.delimited && !request.start_after.iter().chain(keys).is_sorted() {
+            return Err(unordered(self.store.location().join(&request.prefix)));
+        }
         let keys = page.objects.iter_mut().map(|object| &mut object.key);
         keys.chain(&mut page.folders)
             .for_each(|key| self.make_inner(key));
@@ -242,6 +247,14 @@ impl Reader {
         };
         Ok(retrying(key, attempt).await?)
     }
+}
+
+pub(super) fn unordered(listed: Location) -> Problem {
+    Problem::refused(
+        listed,
+        "the server does not list keys in byte order from a given key",
+        "Use a server that lists as S3's general purpose buckets do",
+    )
 }
 
 fn renamed(object: Object, key: &str) -> Object {
