@@ -69,6 +69,22 @@ Parameters:
     Type: String
     Default: ""
     Description: An IAM role or user that may assume the first subscription's role, to run lakemirror doctor.
+  SourceCatalog:
+    Type: String
+    Default: ""
+    Description: The Glue catalog that names the source's tables, as glue://REGION. It is never written.
+  MirrorCatalog:
+    Type: String
+    Default: ""
+    Description: The Glue catalog in which the replicas are kept registered, as glue://REGION.
+  DatabasePrefix:
+    Type: String
+    Default: ""
+    Description: Put before each database's name in MirrorCatalog.
+  DatabaseSuffix:
+    Type: String
+    Default: ""
+    Description: Put after each database's name in MirrorCatalog.
 
   # The whole stack.
   Events:
@@ -346,6 +362,7 @@ Resources:
             Schedule: !Ref SweepSchedule
             Input: '{"lakemirror":"sweep"}'
         # Counts held, failed and lagging tables for the alarms. It reads no source whose mirror keeps up.
+        # It also queues a round for each standby catalog.
         Census:
           Type: Schedule
           Properties:
@@ -474,6 +491,10 @@ Resources:
         SourceKmsKeyArn: !Ref SourceKmsKeyArn
         MirrorKmsKeyArn: !Ref MirrorKmsKeyArn
         OperatorArn: !Ref OperatorArn
+        SourceCatalog: !Ref SourceCatalog
+        MirrorCatalog: !Ref MirrorCatalog
+        DatabasePrefix: !Ref DatabasePrefix
+        DatabaseSuffix: !Ref DatabaseSuffix
 
   LagAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -614,6 +635,22 @@ Resources:
       Statistic: Sum
       Period: 3600
       EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  CatalogAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A standby catalog cannot be kept current. See CatalogAlarm in docs/runbook.md.
+      Namespace: LakeMirror
+      MetricName: CatalogProblems
+      Dimensions: [{ Name: StateTable, Value: !Ref StateTable }]
+      Statistic: Sum
+      Period: 600
+      EvaluationPeriods: 2
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching

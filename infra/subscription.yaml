@@ -8,6 +8,8 @@ Metadata:
         Parameters: [StackName, SourceBucket, SourcePrefix, MirrorBucket, MirrorPrefix, Scope, Include, Exclude]
       - Label: { default: Behaviour }
         Parameters: [Adopt, FollowRecreated, RetainDays, CleanBatchPartitions, EnableEventBridge]
+      - Label: { default: A standby catalog }
+        Parameters: [SourceCatalog, MirrorCatalog, DatabasePrefix, DatabaseSuffix]
       - Label: { default: Access }
         Parameters: [SourceKmsKeyArn, MirrorKmsKeyArn, OperatorArn]
       - Label: { default: Leave empty; template.yaml sets these for its first subscription }
@@ -97,6 +99,30 @@ Parameters:
     Type: String
     Default: ""
     Description: An IAM role or user that may assume this subscription's role, to run lakemirror doctor.
+  SourceCatalog:
+    Type: String
+    Default: ""
+    AllowedPattern: "(glue://[a-z0-9-]+(/[0-9]{12})?)?"
+    ConstraintDescription: must be glue://REGION or glue://REGION/ACCOUNT
+    Description: The Glue catalog that names the source's tables, as glue://REGION. It is never written.
+  MirrorCatalog:
+    Type: String
+    Default: ""
+    AllowedPattern: "(glue://[a-z0-9-]+(/[0-9]{12})?)?"
+    ConstraintDescription: must be glue://REGION or glue://REGION/ACCOUNT
+    Description: The Glue catalog in which the replicas are kept registered, as glue://REGION.
+  DatabasePrefix:
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9_]*"
+    ConstraintDescription: must be lower-case letters, digits and underscores
+    Description: Put before each database's name in MirrorCatalog.
+  DatabaseSuffix:
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9_]*"
+    ConstraintDescription: must be lower-case letters, digits and underscores
+    Description: Put after each database's name in MirrorCatalog.
   # A nested stack cannot import from its parent, so it gets these, and an empty StackName.
   ParentStackName: { Type: String, Default: "" }
   FunctionRoleArn: { Type: String, Default: "" }
@@ -110,6 +136,7 @@ Conditions:
   HasMirrorPrefix: !Not [!Equals [!Ref MirrorPrefix, ""]]
   HasSourceKey: !Not [!Equals [!Ref SourceKmsKeyArn, ""]]
   HasMirrorKey: !Not [!Equals [!Ref MirrorKmsKeyArn, ""]]
+  HasCatalogs: !And [!Not [!Equals [!Ref SourceCatalog, ""]], !Not [!Equals [!Ref MirrorCatalog, ""]]]
   HasOperator: !Not [!Equals [!Ref OperatorArn, ""]]
 
 Resources:
@@ -178,6 +205,69 @@ Resources:
                   Resource: !Split [",", !Ref MirrorKmsKeyArn]
                   Condition: { StringLike: { kms:ViaService: !Sub "s3.*.${AWS::URLSuffix}" } }
                 - !Ref AWS::NoValue
+              # A catalog's account is its fourth part, or else this one. The last slashes give an
+              # empty parameter enough parts.
+              - !If
+                - HasCatalogs
+                - Sid: ReadSourceCatalog
+                  Effect: Allow
+                  Action: [glue:GetDatabase, glue:GetDatabases, glue:GetTable, glue:GetTables, glue:GetPartitions]
+                  Resource:
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:catalog
+                      - Region: !Select [2, !Split [/, !Sub "${SourceCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${SourceCatalog}/${AWS::AccountId}//"]]
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:database/*
+                      - Region: !Select [2, !Split [/, !Sub "${SourceCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${SourceCatalog}/${AWS::AccountId}//"]]
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:table/*
+                      - Region: !Select [2, !Split [/, !Sub "${SourceCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${SourceCatalog}/${AWS::AccountId}//"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasCatalogs
+                - Sid: WriteMirrorCatalog
+                  Effect: Allow
+                  Action:
+                    - glue:GetDatabase
+                    - glue:GetDatabases
+                    - glue:GetTable
+                    - glue:GetTables
+                    - glue:GetPartitions
+                    - glue:CreateDatabase
+                    - glue:UpdateDatabase
+                    - glue:CreateTable
+                    - glue:UpdateTable
+                    - glue:DeleteTable
+                    - glue:BatchCreatePartition
+                    - glue:BatchUpdatePartition
+                    - glue:DeletePartition
+                  Resource:
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:catalog
+                      - Region: !Select [2, !Split [/, !Sub "${MirrorCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${MirrorCatalog}/${AWS::AccountId}//"]]
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:database/${DatabasePrefix}*${DatabaseSuffix}
+                      - Region: !Select [2, !Split [/, !Sub "${MirrorCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${MirrorCatalog}/${AWS::AccountId}//"]]
+                    - !Sub
+                      - arn:${AWS::Partition}:glue:${Region}:${Account}:table/${DatabasePrefix}*${DatabaseSuffix}/*
+                      - Region: !Select [2, !Split [/, !Sub "${MirrorCatalog}///"]]
+                        Account: !Select [3, !Split [/, !Sub "${MirrorCatalog}/${AWS::AccountId}//"]]
+                - !Ref AWS::NoValue
+              # The emulator takes a database's name for a table's. On AWS this grants nothing.
+              - !If
+                - HasCatalogs
+                - Sid: MirrorDatabasesOnEmulator
+                  Effect: Allow
+                  Action: [glue:GetDatabase, glue:UpdateDatabase]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:glue:${Region}:${AWS::AccountId}:table/${DatabasePrefix}*${DatabaseSuffix}
+                    - Region: !Select [2, !Split [/, !Sub "${MirrorCatalog}///"]]
+                - !Ref AWS::NoValue
 
   NotificationRole:
     Type: AWS::IAM::Role
@@ -214,6 +304,10 @@ Resources:
       FollowRecreated: !Ref FollowRecreated
       RetainDays: !Ref RetainDays
       CleanBatchPartitions: !Ref CleanBatchPartitions
+      SourceCatalog: !Ref SourceCatalog
+      MirrorCatalog: !Ref MirrorCatalog
+      DatabasePrefix: !Ref DatabasePrefix
+      DatabaseSuffix: !Ref DatabaseSuffix
       # Not GetAtt, which the emulator cannot answer while it updates a nested stack.
       Role: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/lakemirror/${AWS::Region}/${StackName}${ParentStackName}/mirror/${Role}
       NotificationRole: !If

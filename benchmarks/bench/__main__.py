@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import server
-from bench.rows import cost, function, lag, memory, operating, peers, timelines, weather
+from bench.rows import cost, failover, function, lag, memory, operating, peers, timelines, weather
 from bench.stand import Stand
 from rig import emulator
 
@@ -36,6 +36,7 @@ ROWS: list[Callable[[Stand], None]] = [
     weather.hung_write,
     weather.large_files,
     weather.upload_memory,
+    failover.failover,
     lag.lag,
     peers.commit_on_ministack,
 ]

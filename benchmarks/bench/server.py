@@ -1,6 +1,6 @@
 """The endpoint that every tool talks to. It delays and records each request.
 
-It answers for its own buckets, and passes all else on to the emulator.
+It answers for its own buckets and for Glue, and passes all else on to the emulator.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from bench import s3
 from bench.buckets import MemoryBucket
 from rig.emulator import unique
+from rig.glue import Glue
 
 DELAY = 0.020
 # Replies that are none: the connection is dropped, or stays silent.
@@ -64,6 +65,7 @@ class Server:
         self.endpoint = ""
         self.delay = DELAY
         self.buckets: dict[str, MemoryBucket] = {}
+        self.glue = Glue()
         self.emulator = urlsplit(emulator)
         self.requests: list[Request] = []
         self.answered = 0
@@ -125,6 +127,10 @@ class _Connection(asyncio.Protocol):
         asyncio.get_running_loop().call_later(self._server.delay, self._answer, call, raw, request)
 
     def _answer(self, call: s3.Call, raw: bytes, request: Request) -> None:
+        if call.headers.get("x-amz-target", "").startswith("AWSGlue."):
+            status, body = self._server.glue.answer(call.headers, call.body)
+            self._reply(call, (status, body, ""), request)
+            return
         if call.bucket not in self._server.buckets:
             self._forwarding = asyncio.create_task(self._forward(raw, request))
             return

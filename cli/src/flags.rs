@@ -39,12 +39,11 @@ impl Globs {
         Filter::new(&self.include, &self.exclude).map_err(Failure::usage)
     }
 
-    /// A pair with these globs, and no other rules.
-    pub fn pair(&self, source: &Location, mirror: &Location) -> Subscription {
+    pub fn narrow(&self, subscription: Subscription) -> Subscription {
         Subscription {
             include: self.include.clone(),
             exclude: self.exclude.clone(),
-            ..Subscription::new(source.clone(), mirror.clone(), Scope::default())
+            ..subscription
         }
     }
 

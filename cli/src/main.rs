@@ -3,12 +3,14 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod app;
+mod catalogs;
 mod clock;
 mod commands;
 mod confirm;
 mod cost;
 mod dates;
 mod exit;
+mod exposure;
 mod flags;
 mod help;
 mod human;
@@ -21,6 +23,7 @@ mod selection;
 mod sides;
 mod skipped;
 mod stop;
+mod surviving_state;
 mod tables;
 
 use std::process::ExitCode;

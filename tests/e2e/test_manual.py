@@ -6,7 +6,8 @@ import shutil
 import pytest
 import real_paimon
 
-from rig import ROOT, emulator
+from rig import ROOT, emulator, entries
+from rig import glue as glue_double
 from rig.bucket import Bucket
 from rig.deployment import Deployment
 from rig.lakes import PROPERTIES, recorded
@@ -29,6 +30,9 @@ STACK_PAGES = ["docs/deployment.md", "docs/runbook.md"]
 
 REPLICA = "lakemirror sync s3://lake s3://standby/lake --scope table --state dynamodb://TABLE"
 PROMOTE = "lakemirror promote s3://standby/lake --state dynamodb://TABLE"
+STANDBY_CATALOG = (
+    "lakemirror catalog s3://lake s3://standby/lake --from glue://us-east-1 --to glue://us-west-2"
+)
 SALES = "lakemirror sync s3://lake/sales s3://standby/sales --state dynamodb://TABLE"
 AUDIT = "lakemirror sync ./lake ./audit"
 LOCAL_REPLICA = "lakemirror sync ./lake ./replica --scope table"
@@ -36,12 +40,17 @@ WAREHOUSE = "lakemirror sync s3://lake/wh s3://standby/wh --scope table"
 COMPLETIONS = "mkdir -p ~/.local/share/bash-completion/completions ~/.zfunc"
 # What the examples of a page's block or of a command take for granted.
 GIVEN = {
+    "docs/catalog.md 1": [REPLICA],
+    "docs/catalog.md 2": [REPLICA, STANDBY_CATALOG, f"{PROMOTE} --catalog glue://us-west-2"],
     "docs/cli.md 1": [COMPLETIONS],
     "docs/failover.md 1": [REPLICA],
     "docs/failover.md 2": [REPLICA, REPLICA.replace("sync", "subscribe"), PROMOTE],
-    "docs/failover.md 3": [REPLICA],
+    "docs/failover.md 3": [REPLICA, REPLICA.replace("sync", "subscribe")],
+    "docs/failover.md 4": [REPLICA, STANDBY_CATALOG],
     "docs/inspect.md 1": ["lakemirror sync s3://lake s3://audit"],
     "docs/paimon.md 1": [WAREHOUSE],
+    "catalog": [REPLICA],
+    "drill": [REPLICA],
     "completions": [COMPLETIONS],
     "doctor": [SALES.replace("sync", "subscribe")],
     "failback": [REPLICA, PROMOTE],
@@ -76,7 +85,13 @@ BLOCKS = {
 
 
 @pytest.fixture
-def shell(aws, tmp_path, state_table):
+def glue():
+    with glue_double.running() as running:
+        yield running
+
+
+@pytest.fixture
+def shell(aws, glue, tmp_path, state_table):
     """The folders, buckets and files that the examples name."""
     buckets = {name: aws.bucket(name) for name in ("lake", "standby", "audit")}
     for table in ("orders", "sales/orders"):
@@ -93,7 +108,10 @@ def shell(aws, tmp_path, state_table):
         "--queue-url URL": f"--queue-url {aws.queue()}",
         "http://127.0.0.1:9000": aws.endpoint,
     }
-    return Shell(tmp_path, dict(aws.env), meanings)
+    home = glue.client("us-east-1")
+    home.create_database(DatabaseInput={"Name": "sales"})
+    entries.register_hudi(home, "sales", "orders", buckets["lake"].url("orders"))
+    return Shell(tmp_path, aws.env | {"AWS_ENDPOINT_URL_GLUE": glue.endpoint}, meanings)
 
 
 @pytest.mark.parametrize("block", BLOCKS)

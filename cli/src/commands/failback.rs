@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use lakemirror_catalog::{Move, Writing};
 use lakemirror_engine::failover::Failback;
-use lakemirror_engine::{Location, Marker, Subscription, TableState};
+use lakemirror_engine::{CatalogLocation, Location, Marker, Subscription, TableState};
 use serde_json::json;
 
 use crate::app::App;
+use crate::catalogs::{self, SPELLING};
 use crate::confirm::confirm;
 use crate::exit::{Exit, Result};
 use crate::flags::{Globs, Pace};
@@ -37,6 +39,9 @@ pub struct Args {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
+    /// Point this Glue catalog's entries away from the old source, at the promoted tables
+    #[arg(long, value_name = SPELLING, value_parser = catalogs::location)]
+    catalog: Option<CatalogLocation>,
     #[command(flatten)]
     globs: Globs,
     #[command(flatten)]
@@ -78,7 +83,17 @@ pub async fn run(args: Args, app: &App) -> Result {
             }
         }
     }
+    let moves: Vec<Move> = failbacks.iter().map(move_of).collect();
+    let is_whole_root = !args.globs.are_given() && moves.len() == tables.len();
+    let hand_over = async |writing| match &args.catalog {
+        Some(catalog) if !moves.is_empty() => {
+            let roots = catalogs::roots(&root, &moves).filter(|_| is_whole_root);
+            catalogs::hand_over(app, (catalog, writing), &moves, roots).await
+        }
+        _ => true,
+    };
     if args.dry_run || failbacks.is_empty() {
+        all_is_well &= hand_over(Writing::DryRun).await;
         return Ok(Exit::success_if(all_is_well && !failbacks.is_empty()));
     }
     app.output.note("Failback writes to the former source, which nothing else in lakemirror does. Its writers must be stopped.");
@@ -94,6 +109,8 @@ pub async fn run(args: Args, app: &App) -> Result {
         )?;
     }
 
+    // First, so that no job finds a former source through the catalog while that is rewritten.
+    all_is_well &= hand_over(Writing::ForReal).await;
     let runner = &Runner::new(app, app.engine().await?, args.pace)?;
     let results = stream::iter(&failbacks).map(async |failback| {
         let begin = async |budget: &_| runner.engine.begin_failback(failback, budget).await;
@@ -136,6 +153,14 @@ pub async fn run(args: Args, app: &App) -> Result {
     Ok(if all_is_well { exit } else { Exit::Trouble })
 }
 
+fn move_of(failback: &Failback) -> Move {
+    Move {
+        from: vec![failback.subscription.mirror.clone()],
+        to: failback.subscription.source.clone(),
+        format: failback.table.format.clone(),
+    }
+}
+
 async fn is_still_a_mirror(app: &App, table: &Location) -> bool {
     let Ok(reader) = app.mirror_reader(table) else {
         return false;
@@ -176,13 +201,26 @@ fn print(app: &App, name: &str, failback: &Failback) {
 /// The old subscription is fenced out, but a new one the other way would be refused beside it.
 fn advise(app: &App, subscriptions: &[Subscription], restored: &[(Location, Location)]) {
     for old in subscriptions {
-        if restored
+        let paths = restored
             .iter()
-            .any(|(promoted, _)| old.mirror.overlaps(promoted))
-        {
-            let command = app.command_line("unsubscribe", &[&old.source, &old.mirror]);
-            app.output.note(format_args!(
-                "Before you subscribe the other way: {command}"
+            .filter_map(|(promoted, _)| old.mirror.relative(promoted));
+        let taken: Vec<&str> = paths
+            .filter(|path| old.filter().is_ok_and(|it| it.accepts(path)))
+            .collect();
+        if taken.is_empty() {
+            continue;
+        }
+        let command = app.command_line("unsubscribe", &[&old.source, &old.mirror]);
+        (app.output).note(format_args!(
+            "Before you subscribe the other way: {command}"
+        ));
+        if !taken.contains(&"") {
+            let flags = taken
+                .iter()
+                .map(|it| format!(" --exclude {}", human::shell_word(globset::escape(it))));
+            let flags: String = flags.collect();
+            (app.output).note(format_args!(
+                "Or keep that subscription for its other tables, and add to it:{flags}"
             ));
         }
     }

@@ -3,8 +3,10 @@
 use crate::app::App;
 use crate::exit::Result;
 
+mod catalog;
 mod completions;
 mod doctor;
+mod drill;
 mod dry_run;
 mod failback;
 mod next_steps;
@@ -66,6 +68,8 @@ commands! {
 
     "Check and recover":
     Verify => verify,
+    Catalog => catalog,
+    Drill => drill,
     Promote => promote,
     Failback => failback,
     Restore => restore,

@@ -1,8 +1,9 @@
 use lakemirror_engine::location::Service;
-use lakemirror_engine::{Problem, Queue, Subscription, Work};
+use lakemirror_engine::{CatalogLocation, Problem, Queue, Subscription, Work};
 
 use super::subscriptions::describe;
 use crate::app::App;
+use crate::catalogs::{self, DatabaseNames, SPELLING};
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::{QueueFlag, Roots, Rules};
 use lakemirror_runtime::StateLocation;
@@ -26,6 +27,14 @@ pub struct Args {
     /// The IAM role that the function assumes for this source and mirror [default: as before]
     #[arg(long, value_name = "ARN", value_parser = role_arn)]
     role: Option<String>,
+    /// The Glue catalog that names the source's tables
+    #[arg(long = "catalog-from", value_name = SPELLING, value_parser = catalogs::location, requires = "to")]
+    from: Option<CatalogLocation>,
+    /// The standby catalog, in which the deployed function keeps the replicas registered
+    #[arg(long = "catalog-to", value_name = SPELLING, value_parser = catalogs::location, requires = "from")]
+    to: Option<CatalogLocation>,
+    #[command(flatten)]
+    names: DatabaseNames,
     #[command(flatten)]
     queue: QueueFlag,
 }
@@ -55,8 +64,15 @@ fn check_reach(subscription: &Subscription) -> lakemirror_engine::Result<()> {
 pub async fn run(args: Args, app: &App) -> Result {
     let Roots { source, mirror } = &args.roots;
     let mut subscription = args.rules.subscription(app, source, mirror)?;
+    subscription.catalogs = (args.from.zip(args.to)).map(|(from, to)| args.names.between(from, to));
+    subscription.validate().map_err(Failure::usage)?;
     if let StateLocation::DynamoDb(_) = app.state_location()? {
         check_reach(&subscription).map_err(Failure::usage)?;
+    } else if subscription.catalogs.is_some() {
+        let cause = "only the deployed function keeps a catalog current";
+        let remedy = "Pass --state dynamodb://TABLE, or run `lakemirror catalog` on a schedule";
+        let problem = Problem::invalid("--catalog-to", cause, remedy);
+        return Err(Failure::usage(problem));
     }
     let (state, id) = (app.engine().await?.state, subscription.id());
     let stored = Subscription::load_all(state.as_ref()).await?;

@@ -86,6 +86,12 @@ pub fn describe(subscription: &Subscription) -> Value {
         "retain_seconds": subscription.retain.map(|it| it.as_secs_f64()),
         "clean_batch_partitions": subscription.settings.clean_batch_partitions,
         "role": subscription.role,
+        "catalogs": subscription.catalogs.as_ref().map(|it| json!({
+            "from": it.from,
+            "to": it.to,
+            "database_prefix": it.database_prefix,
+            "database_suffix": it.database_suffix,
+        })),
     });
     for (side, profile) in profiles(subscription) {
         line[format!("{side}_profile")] = json!(profile);
@@ -116,5 +122,17 @@ fn options(subscription: &Subscription) -> String {
     }));
     let flag = |(side, profile)| format!("--{side}-profile {}", human::shell_word(profile));
     options.extend(profiles(subscription).map(flag));
+    if let Some(catalogs) = &subscription.catalogs {
+        options.push(format!(
+            "--catalog-from {} --catalog-to {}",
+            catalogs.from, catalogs.to
+        ));
+        let affixes = [
+            ("database-prefix", &catalogs.database_prefix),
+            ("database-suffix", &catalogs.database_suffix),
+        ];
+        let given = affixes.into_iter().filter(|(_, affix)| !affix.is_empty());
+        options.extend(given.map(|(flag, affix)| glob(flag, affix)));
+    }
     options.join(" ")
 }

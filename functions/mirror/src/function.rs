@@ -14,6 +14,7 @@ const EVENT_GRACE: Duration = Duration::from_secs(300);
 
 pub struct Function {
     pub engine: Engine,
+    pub aws: Aws,
     pub queues: Option<Queues>,
     pub subscriptions: SubscriptionCache,
     pub state_table: String,
@@ -81,6 +82,7 @@ impl Function {
         }
         Ok(Self {
             engine,
+            aws,
             queues,
             subscriptions: SubscriptionCache::default(),
             state_table,

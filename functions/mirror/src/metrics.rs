@@ -27,6 +27,8 @@ pub enum Metric {
     MissedChanges,
     /// Folders that the sweep could not search.
     SweepProblems,
+    /// Entries or databases that could not be brought up to date in the standby catalog.
+    CatalogProblems,
     Tables,
     TablesHeld,
     TablesFailed,

@@ -46,7 +46,8 @@ impl Invocation<'_> {
             Task::Sweep(subscription, Some(position)) => self.sweep(subscription, position).await,
             Task::Sweep(subscription, None) => self.first_sweep(subscription).await,
             Task::SweepAll => self.sweep_all().await,
-            Task::Census => self.census().await,
+            Task::Census => self.start_catalog_rounds().await.and(self.census().await),
+            Task::Catalog(subscription, after) => self.catalog(subscription, after).await,
         }
     }
 
@@ -70,6 +71,13 @@ impl Invocation<'_> {
             }
         }
         self.census().await
+    }
+
+    async fn start_catalog_rounds(&self) -> Result<()> {
+        match &self.function.queues {
+            Some(queues) => (queues.backfill.send(self.catalog_rounds(), Duration::ZERO)).await,
+            None => self.run_here(self.catalog_rounds()).await,
+        }
     }
 
     async fn first_sweep(&self, subscription: &Subscription) -> Result<()> {

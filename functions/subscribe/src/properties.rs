@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use lakemirror_engine::location::Service;
-use lakemirror_engine::{Location, Problem, Result, Scope, Subscription};
+use lakemirror_engine::{Catalogs, Location, Problem, Result, Scope, Subscription};
 use serde_json::Value;
 
 #[derive(Debug)]
@@ -32,6 +32,7 @@ impl Properties {
         let days: Option<u32> = fields.parsed("RetainDays", "a whole number of days")?;
         subscription.retain = days.map(|days| Duration::from_secs(86_400) * days);
         subscription.role = role(json).map(str::to_owned);
+        subscription.catalogs = fields.catalogs()?;
         subscription.validate()?;
         Ok(Self {
             subscription,
@@ -82,6 +83,22 @@ impl<'a> Fields<'a> {
         match self.text(name).map(Location::parse).transpose()? {
             Some(location) if *location.service() == Service::S3 => Ok(location),
             _ => Err(self.wrong(name, "s3://bucket/prefix")),
+        }
+    }
+
+    /// Both, or neither.
+    fn catalogs(&self) -> Result<Option<Catalogs>> {
+        let names = ["SourceCatalog", "MirrorCatalog"];
+        let affix = |name| self.text(name).unwrap_or_default().to_owned();
+        let spelling = "glue://REGION, as a subscription names both catalogs or neither";
+        match names.map(|name| self.parsed(name, spelling)) {
+            [Ok(None), Ok(None)] => Ok(None),
+            [from, to] => Ok(Some(Catalogs {
+                from: from?.ok_or_else(|| self.wrong(names[0], spelling))?,
+                to: to?.ok_or_else(|| self.wrong(names[1], spelling))?,
+                database_prefix: affix("DatabasePrefix"),
+                database_suffix: affix("DatabaseSuffix"),
+            })),
         }
     }
 
@@ -150,6 +167,8 @@ mod tests {
             ("Mirror", "/folder", "Mirror"),
             ("Mirror", "s3://lake/m", "overlaps"),
             ("Exclude", "a{", "a{"),
+            ("SourceCatalog", "eu-west-1", "SourceCatalog"),
+            ("SourceCatalog", "glue://eu-west-1", "MirrorCatalog"),
         ] {
             let problem = with(name, value).unwrap_err().to_string();
             assert!(problem.contains(named), "{problem}");

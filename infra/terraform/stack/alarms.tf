@@ -101,6 +101,16 @@ locals {
       threshold    = 0
       missing_data = "notBreaching"
     }
+    CatalogAlarm = {
+      meaning      = "A standby catalog cannot be kept current."
+      watches      = local.watched.lakemirror
+      metric       = "CatalogProblems"
+      statistic    = "Sum"
+      period       = 600
+      periods      = 2
+      threshold    = 0
+      missing_data = "notBreaching"
+    }
     SweepAgeAlarm = {
       meaning      = "A subscription has gone too long without a sweep."
       watches      = local.watched.lakemirror

@@ -27,6 +27,10 @@ resource "aws_lambda_invocation" "subscribe" {
       FollowRecreated      = tostring(var.follow_recreated)
       RetainDays           = tostring(var.retain_days)
       CleanBatchPartitions = tostring(var.clean_batch_partitions)
+      SourceCatalog        = var.source_catalog
+      MirrorCatalog        = var.mirror_catalog
+      DatabasePrefix       = var.database_prefix
+      DatabaseSuffix       = var.database_suffix
       NotificationRole     = join("", aws_iam_role.notifications[*].arn)
     })
   })

@@ -87,8 +87,12 @@ resource "aws_iam_role_policy" "mirror" {
   role = aws_iam_role.mirror.name
   name = "mirror"
   policy = jsonencode({
-    Version   = "2012-10-17"
-    Statement = concat(local.bucket_statements, [for it in local.key_statements : it if length(it.Resource) > 0])
+    Version = "2012-10-17"
+    Statement = concat(
+      local.bucket_statements,
+      [for it in local.key_statements : it if length(it.Resource) > 0],
+      [for it in local.catalog_statements : it if local.has_catalogs],
+    )
   })
 }
 

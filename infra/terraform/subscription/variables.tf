@@ -144,3 +144,51 @@ variable "operator_arn" {
   default     = ""
   nullable    = false
 }
+
+variable "source_catalog" {
+  description = "The Glue catalog that names the source's tables, as glue://REGION. It is never written."
+  type        = string
+  default     = ""
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^(glue://[a-z0-9-]+(/[0-9]{12})?)?$", var.source_catalog))
+    error_message = "Give glue://REGION or glue://REGION/ACCOUNT."
+  }
+}
+
+variable "mirror_catalog" {
+  description = "The Glue catalog in which the replicas are kept registered, as glue://REGION."
+  type        = string
+  default     = ""
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^(glue://[a-z0-9-]+(/[0-9]{12})?)?$", var.mirror_catalog))
+    error_message = "Give glue://REGION or glue://REGION/ACCOUNT."
+  }
+}
+
+variable "database_prefix" {
+  description = "Put before each database's name in mirror_catalog."
+  type        = string
+  default     = ""
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[a-z0-9_]*$", var.database_prefix))
+    error_message = "Give lower-case letters, digits and underscores."
+  }
+}
+
+variable "database_suffix" {
+  description = "Put after each database's name in mirror_catalog."
+  type        = string
+  default     = ""
+  nullable    = false
+
+  validation {
+    condition     = can(regex("^[a-z0-9_]*$", var.database_suffix))
+    error_message = "Give lower-case letters, digits and underscores."
+  }
+}

@@ -8,6 +8,7 @@
 mod config;
 mod dynamodb;
 mod failure;
+mod glue;
 #[cfg(feature = "inspect")]
 pub mod inspect;
 mod s3;
@@ -15,5 +16,6 @@ mod sqs;
 
 pub use config::Aws;
 pub use dynamodb::DynamoState;
+pub use glue::{GlueClient, GlueError};
 pub use s3::{PartSizes, S3Storage};
 pub use sqs::SqsQueue;

@@ -9,6 +9,7 @@ pub use crate::format::{Context, Depth, Format, Formats, Intent, Scope, Settings
 pub use crate::mirror::marker::{self, Marker};
 pub use crate::problem::{Problem, ProblemKind, Result};
 pub use crate::state::StateStore;
+pub use crate::state::catalogs::{CatalogLocation, Catalogs};
 pub use crate::state::checkpoint::{Checkpoint, TableState};
 pub use crate::state::kept::{KeptData, Retention};
 pub use crate::state::scrubs::{Scrub, ScrubSchedule, Scrubs};

@@ -41,6 +41,13 @@ pub enum Work {
     },
     /// Count the tables in each state, for alarms.
     Census,
+    /// Bring a subscription's standby catalog up to date.
+    Catalog {
+        subscription: String,
+        /// The database and name of the last entry that this round has done.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        after: Option<(String, String)>,
+    },
 }
 
 impl Work {
@@ -68,6 +75,7 @@ impl Work {
                 Some(subscription)
             }
             Self::Sweep { subscription, .. } => subscription.as_deref(),
+            Self::Catalog { subscription, .. } => Some(subscription),
             Self::Census => None,
         }
     }

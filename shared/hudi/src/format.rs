@@ -7,7 +7,7 @@ use lakemirror_engine::history::{History, PackedHistory, Query};
 use lakemirror_engine::margin::Margin;
 use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
-use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
+use lakemirror_engine::promotion::{CatalogTerms, Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::Page;
 use lakemirror_engine::verification::{Check, LeftBehind};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
@@ -126,6 +126,10 @@ impl Format for Hudi {
 
     async fn promotion(&self, mirror: &Reader, options: PromotionOptions) -> Result<Promotion> {
         failover::promotion(mirror, options).await
+    }
+
+    async fn catalog_terms(&self, table: &Reader) -> Result<Option<CatalogTerms>> {
+        failover::catalog_terms(table).await
     }
 
     async fn stranded(&self, former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {

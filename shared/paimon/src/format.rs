@@ -5,7 +5,7 @@ use lakemirror_engine::history::{History, Query};
 use lakemirror_engine::margin::Margin;
 use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
-use lakemirror_engine::promotion::{Commit, Promotion, PromotionOptions};
+use lakemirror_engine::promotion::{CatalogTerms, Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::{ListRequest, Page};
 use lakemirror_engine::verification::{Check, LeftBehind};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
@@ -130,6 +130,15 @@ impl Format for Paimon {
 
     async fn promotion(&self, mirror: &Reader, _: PromotionOptions) -> Result<Promotion> {
         crate::failover::promotion(mirror).await
+    }
+
+    async fn catalog_terms(&self, table: &Reader) -> Result<Option<CatalogTerms>> {
+        let is_table = has_record(table, "schema/schema-").await?;
+        Ok(is_table.then(|| CatalogTerms {
+            virtual_partitions_parameter: Some("metastore.tag-to-partition"),
+            has_named_partitions: true,
+            ..CatalogTerms::default()
+        }))
     }
 
     async fn stranded(&self, former: &Reader, promoted: &Reader) -> Result<Vec<Commit>> {

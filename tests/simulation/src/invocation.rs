@@ -142,6 +142,7 @@ async fn run_jobs(process: Process, message: Message) -> Result<()> {
                 let swept = engine.sweep(subscription, position, queue, &budget).await?;
                 world.trace(format_args!("#{number} sweeps, and wakes {}", swept.woken));
             }
+            Task::Catalog(..) => unreachable!("no subscription names catalogs"),
             Task::SweepAll | Task::Census => unreachable!("no message names all subscriptions"),
         }
     }

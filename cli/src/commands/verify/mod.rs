@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use lakemirror_engine::fleet::PARALLEL_TABLES;
 use lakemirror_engine::recovery::Moment;
-use lakemirror_engine::{Location, Marker, Scope, Table};
+use lakemirror_engine::{Location, Marker, Scope, Subscription, Table};
 use serde_json::json;
 
 use crate::app::App;
@@ -74,7 +74,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     let mut tables: BTreeMap<String, Table> = BTreeMap::new();
     let mut skipped = Vec::new();
     if let Some(source) = &source {
-        let pair = args.globs.pair(source, &mirror);
+        let pair = args.globs.narrow(Subscription::new(source.clone(), mirror.clone(), Scope::default()));
         let coverage = app.stateless.coverage(&pair).await?;
         skipped = skipped::records(&pair, coverage.skipped);
         let found = coverage.found;

@@ -2,7 +2,9 @@
 
 mod failback;
 mod promote;
+mod scratch;
 
 pub use crate::pass::lease::Leased;
 pub use failback::Failback;
 pub use promote::{Promoted, Readiness};
+pub use scratch::DrillNote;

@@ -23,6 +23,7 @@ pub enum Task<'s> {
     Sweep(&'s Subscription, Option<Position>),
     SweepAll,
     Census,
+    Catalog(&'s Subscription, Option<(String, String)>),
 }
 
 /// A pass that one or more messages ask for.
@@ -66,6 +67,10 @@ impl<'s> Task<'s> {
             } => Self::Sweep(subscriptions.get(&id)?, position),
             Work::Sweep { .. } => Self::SweepAll,
             Work::Census => Self::Census,
+            Work::Catalog {
+                subscription,
+                after,
+            } => Self::Catalog(subscriptions.get(&subscription)?, after),
         })
     }
 
@@ -74,7 +79,9 @@ impl<'s> Task<'s> {
         match self {
             Self::Pass(pass) => Some(pass.subscription.source.join(&pass.table.path)),
             Self::Share(subscription, share) => Some(subscription.source.join(&share.table.path)),
-            Self::Sweep(subscription, _) => Some(subscription.source.clone()),
+            Self::Sweep(subscription, _) | Self::Catalog(subscription, _) => {
+                Some(subscription.source.clone())
+            }
             Self::SweepAll | Self::Census => None,
         }
     }

@@ -89,9 +89,17 @@ impl Subscriptions {
     }
 
     fn tables_of(&self, object: &Location) -> Vec<Route<'_>> {
-        // What a mirror holds looks just like a table, and must never be mirrored in turn.
-        let mirrored = self.iter().any(|it| it.mirror.relative(object).is_some());
-        let Some((name, location)) = self.formats.table_of(object).filter(|_| !mirrored) else {
+        // What a mirror holds looks just like a table, and must never be mirrored in turn. The
+        // place of a table that its subscription leaves out is no mirror.
+        let is_mirrored = |table: &Location| {
+            self.all.values().any(|(it, filter)| {
+                let left_out = it.mirror.relative(table).zip(filter.as_ref());
+                it.mirror.relative(object).is_some()
+                    && left_out.is_none_or(|(path, filter)| filter.accepts(path))
+            })
+        };
+        let table = self.formats.table_of(object);
+        let Some((name, location)) = table.filter(|(_, table)| !is_mirrored(table)) else {
             return Vec::new();
         };
         let route = |(id, (subscription, _)): (&String, &(Subscription, _))| {
@@ -142,7 +150,7 @@ impl Subscriptions {
                 subscription,
                 share,
             }) => self.taking(subscription, &share.table).is_some(),
-            Trigger::Work(Work::Sweep { .. } | Work::Census) => false,
+            Trigger::Work(Work::Sweep { .. } | Work::Census | Work::Catalog { .. }) => false,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::format::margin::Margin;
 use crate::format::past::Past;
 use crate::format::packed::PackedHistory;
 use crate::format::plan::{Plan, Stage, StepKind};
-use crate::format::promotion::{Commit, Promotion, PromotionOptions};
+use crate::format::promotion::{CatalogTerms, Commit, Promotion, PromotionOptions};
 use crate::format::verification::{Check, LeftBehind};
 use crate::problem::{Problem, Result};
 use crate::storage::holdings::Holdings;
@@ -156,6 +156,11 @@ pub trait Format: Send + Sync {
     async fn promotion(&self, mirror: &Reader, _options: PromotionOptions) -> Result<Promotion> {
         let cause = format!("a {} table cannot be promoted", self.name());
         Err(Problem::invalid(mirror.location(), cause, "Exclude it"))
+    }
+
+    /// What a catalog's entry must say of this replica. `None` while it is no table.
+    async fn catalog_terms(&self, _table: &Reader) -> Result<Option<CatalogTerms>> {
+        Ok(Some(CatalogTerms::default()))
     }
 
     /// The commits of a former source that its promoted replica never got, oldest first. The

@@ -39,3 +39,16 @@ pub struct Commit {
     /// When it completed, if that is known.
     pub time: Option<Time>,
 }
+
+/// How a catalog's entry for a replica differs from its source's, besides the locations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CatalogTerms {
+    /// Table parameters that are true of the source alone.
+    pub stale_parameters: &'static [&'static str],
+    /// Values for table parameters, where the entry has them.
+    pub overrides: &'static [(&'static str, &'static str)],
+    /// A table parameter which says that the entry's partitions are no folders.
+    pub virtual_partitions_parameter: Option<&'static str>,
+    /// Only a folder called `key=value` can be a partition.
+    pub has_named_partitions: bool,
+}

@@ -1,5 +1,6 @@
 //! What is kept beside the mirrors: leases, checkpoints and subscriptions.
 
+pub(crate) mod catalogs;
 pub(crate) mod checkpoint;
 pub(crate) mod kept;
 pub(crate) mod scrubs;

@@ -10,6 +10,7 @@ use crate::format::{Scope, Settings};
 use crate::problem::{Problem, Result};
 use crate::state::kept::seconds::LONGEST;
 use crate::state::skipped::SkippedRecord;
+use crate::state::catalogs::Catalogs;
 use crate::state::store::{StateStore, TableRecord, load_all, load_each};
 use crate::storage::location::Location;
 use crate::storage::reserved::short_digest;
@@ -52,6 +53,9 @@ pub struct Subscription {
     pub source_profile: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror_profile: Option<String>,
+    /// Where the deployed function keeps the replicas registered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalogs: Option<Catalogs>,
 }
 
 /// One table of a subscription.
@@ -78,6 +82,7 @@ impl Subscription {
             role: None,
             source_profile: None,
             mirror_profile: None,
+            catalogs: None,
         }
     }
 
@@ -115,11 +120,45 @@ impl Subscription {
             let cause = "the retention is longer than 3,650 days";
             return Err(Problem::refused(&self.mirror, cause, "Give a shorter one"));
         }
+        if let Some(catalogs) = &self.catalogs {
+            catalogs.validate()?;
+            if self.scope != Scope::Table {
+                return Err(Problem::refused(
+                    &self.mirror,
+                    "a mirror in scope `timeline` holds no data for a catalog to name",
+                    "Choose scope `table`, or name no catalogs",
+                ));
+            }
+        }
         self.filter().map(drop)
     }
 
     pub fn filter(&self) -> Result<Filter> {
         Filter::new(&self.include, &self.exclude)
+    }
+
+    /// Whether `reader` could take a table of this subscription's mirror for a source.
+    fn feeds(&self, reader: &Self) -> bool {
+        let sides = [(self, &self.mirror), (reader, &reader.source)];
+        let is_excluded = |place: &Location| {
+            sides.iter().any(|(side, root)| {
+                let excludes = |path| side.filter().is_ok_and(|it| it.excludes(path));
+                root.relative(place).is_some_and(excludes)
+            })
+        };
+        let reach = |(side, root): (&Self, &Location), (other, other_root): (&Self, &Location)| {
+            if side.include.is_empty() {
+                return vec![root.clone()];
+            }
+            let is_ceded = |glob: &String| root == other_root && other.exclude.contains(glob);
+            let globs = side.include.iter().filter(|glob| !is_ceded(glob));
+            globs.map(|glob| root.join(fixed_folder(glob))).collect()
+        };
+        let (written, read) = (reach(sides[0], sides[1]), reach(sides[1], sides[0]));
+        written.iter().any(|written| {
+            let mut met = read.iter().filter(|read| read.overlaps(written));
+            met.any(|read| !is_excluded(read) && !is_excluded(written))
+        })
     }
 
     /// The record's path under this subscription, if it mirrors the table that is there.
@@ -140,14 +179,14 @@ impl Subscription {
     pub async fn store(&self, state: &dyn StateStore) -> Result<()> {
         self.validate()?;
         for other in Self::load_all(state).await? {
-            if self.source.overlaps(&other.mirror) || self.mirror.overlaps(&other.source) {
+            if self.feeds(&other) || other.feeds(self) {
                 return Err(Problem::refused(
                     &self.mirror,
                     format!(
                         "it would feed or be fed by the subscription from {} to {}",
                         other.source, other.mirror
                     ),
-                    "Choose locations that do not overlap, or unsubscribe that one first",
+                    "Choose locations that do not overlap, have that one exclude these tables, or unsubscribe it first",
                 ));
             }
         }
@@ -202,6 +241,14 @@ fn matches_self_or_above(globs: &GlobSet, path: &str) -> bool {
             .any(|(end, _)| globs.is_match(&path[..end]))
 }
 
+/// The folder that holds all that a glob matches.
+fn fixed_folder(glob: &str) -> &str {
+    match glob.find(['*', '?', '[', '{', '\\']) {
+        Some(wildcard) => glob[..wildcard].rsplit_once('/').map_or("", |it| it.0),
+        None => glob,
+    }
+}
+
 fn compile(patterns: &[String]) -> Result<GlobSet> {
     let invalid = |error: globset::Error| {
         Problem::invalid(
@@ -224,6 +271,43 @@ fn compile(patterns: &[String]) -> Result<GlobSet> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_table_that_one_subscription_leaves_out_feeds_no_loop() {
+        let between = |source: &str, mirror: &str, include: &str, exclude: &str| Subscription {
+            include: include.split_whitespace().map(str::to_owned).collect(),
+            exclude: exclude.split_whitespace().map(str::to_owned).collect(),
+            ..Subscription::new(
+                Location::parse(source).unwrap(),
+                Location::parse(mirror).unwrap(),
+                Scope::Table,
+            )
+        };
+        for (include, exclude, path, included_back, loops) in [
+            ("", "", "sales/orders", "", true),
+            ("", "sales/orders", "sales/orders", "", false),
+            ("", "sales", "sales/orders", "", false),
+            ("", "**/orders", "sales/orders", "", false),
+            ("", "sales/orders", "sales", "", true),
+            ("", "sales/orders", "sales/orders2", "", true),
+            ("logs/*", "", "sales/orders", "", false),
+            ("s*", "", "sales/orders", "", true),
+            ("", "sales/orders", "", "sales/orders", false),
+            ("", "sales/orders", "", "sales/orders logs", true),
+            ("", "sales/o*", "", "sales/o*", false),
+            ("", "sales/o*", "", "sales/*", true),
+        ] {
+            let out = between("/a", "/b", include, exclude);
+            let back = between(
+                &format!("/b/{path}"),
+                &format!("/a/{path}"),
+                included_back,
+                "",
+            );
+            let found = (out.feeds(&back), back.feeds(&out));
+            assert_eq!(found, (loops, loops), "{out:?} {back:?}");
+        }
+    }
 
     #[test]
     fn exclusion_wins_and_a_folder_stands_for_its_tables() {

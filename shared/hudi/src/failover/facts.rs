@@ -1,9 +1,10 @@
-//! What an operator needs to know to point writers and catalogs at a replica.
+//! What an operator needs to know to point writers at a replica.
 
 use lakemirror_engine::Result;
 use lakemirror_engine::history::parse_digits;
 use lakemirror_engine::promotion::{Commit, Promotion};
 
+use super::catalog;
 use crate::table::instant::walk_file;
 use crate::table::state::TableState;
 use crate::table::timeline::{Instant, InstantFile};
@@ -22,7 +23,7 @@ pub(super) async fn describe(table: &TableState) -> Result<Promotion> {
     Ok(Promotion {
         last_commit: last.map(commit),
         stream_checkpoint: stream_checkpoint(table).await?,
-        catalog_statements: catalog_statements(table),
+        catalog_statements: catalog::statements(table),
         ..Promotion::default()
     })
 }
@@ -64,31 +65,4 @@ async fn stream_checkpoint(table: &TableState) -> Result<Option<String>> {
         }
     }
     Ok(None)
-}
-
-fn catalog_statements(table: &TableState) -> Vec<String> {
-    let properties = table.properties();
-    let is_set = |value: &&str| !value.is_empty();
-    let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
-    let database = properties.get("hoodie.database.name").filter(is_set);
-    let database = database.map(|it| quoted(it) + ".").unwrap_or_default();
-    let location = table.reader.location().without_server().to_string();
-    let location = location.replace('\\', "\\\\").replace('\'', "\\'");
-    let alter = |suffix: &str| {
-        let name = quoted(&format!("{}{suffix}", properties.name));
-        format!("ALTER TABLE {database}{name} SET LOCATION '{location}';")
-    };
-    let mut statements = vec![alter("")];
-    if properties.is_merge_on_read() {
-        statements.push("-- If Hive sync registered these too:".to_owned());
-        statements.extend([alter("_ro"), alter("_rt")]);
-    }
-    if properties
-        .get("hoodie.table.partition.fields")
-        .filter(is_set)
-        .is_some()
-    {
-        statements.push("-- Hive and Glue keep a location for each partition: run Hudi's catalog sync with hoodie.meta.sync.incremental=false.".to_owned());
-    }
-    statements
 }
