@@ -117,12 +117,12 @@ Parameters:
   LiveConcurrency:
     Type: String
     Default: "64"
-    AllowedValues: ["2", "8", "16", "32", "64", "128", "256", "1000"]
+    AllowedValues: ["2", "4", "8", "16", "32", "64", "128", "256", "1000"]
     Description: The most invocations at once for live commits.
   BackfillConcurrency:
     Type: String
     Default: "8"
-    AllowedValues: ["2", "8", "16", "32", "64", "128", "256", "1000"]
+    AllowedValues: ["2", "4", "8", "16", "32", "64", "128", "256", "1000"]
     Description: The most invocations at once for first copies and sweeps.
   TimeoutSeconds:
     Type: String
@@ -168,6 +168,7 @@ Mappings:
   # A parameter is always a string, which the emulator refuses as a MaximumConcurrency.
   Numbers:
     "2": { Value: 2 }
+    "4": { Value: 4 }
     "8": { Value: 8 }
     "16": { Value: 16 }
     "32": { Value: 32 }
@@ -320,7 +321,7 @@ Resources:
         Principal: { AWS: !Split [",", !Ref SourceAccounts] }
         Action: events:PutEvents
         Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
-        Condition: { StringEquals: { events:source: aws.s3 } }
+        Condition: { ForAllValues:StringEquals: { events:source: aws.s3 } }
 
   Function:
     Type: AWS::Serverless::Function

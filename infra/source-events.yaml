@@ -14,7 +14,7 @@ Parameters:
     Description: The region of the lakemirror stack.
   SourceBuckets:
     Type: CommaDelimitedList
-    Description: The buckets whose events may leave. Their names must fit in about 1,400 characters.
+    Description: The buckets whose events may leave. Their names, and 3 more for each, must fit in 1,440 characters.
 
 Resources:
   Role:

@@ -86,14 +86,14 @@ Parameters:
   SourceKmsKeyArn:
     Type: String
     Default: ""
-    AllowedPattern: "(arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+,?)*"
-    ConstraintDescription: must be key ARNs, not aliases
+    AllowedPattern: "((arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+,)*arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+)?"
+    ConstraintDescription: must be key ARNs, not aliases, with no comma at the end
     Description: The KMS keys of the source's objects, comma-separated.
   MirrorKmsKeyArn:
     Type: String
     Default: ""
-    AllowedPattern: "(arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+,?)*"
-    ConstraintDescription: must be key ARNs, not aliases
+    AllowedPattern: "((arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+,)*arn:[^:]+:kms:[^:]+:[0-9]{12}:key/[^,*]+)?"
+    ConstraintDescription: must be key ARNs, not aliases, with no comma at the end
     Description: The mirror bucket's default KMS key, and any earlier ones, comma-separated.
   OperatorArn:
     Type: String

@@ -9,8 +9,8 @@ import recording
 
 from rig.binaries import Cli, Run
 from rig.bucket import Bucket
-from rig.deployment import Deployment
-from rig.emulator import ACCOUNT, Emulator
+from rig.deployment import Deployment, Stack
+from rig.emulator import ACCOUNT, REGION, Emulator, unique
 from rig.tables import folder_files
 
 # The side and the action of each permission that mirroring needs.
@@ -103,6 +103,34 @@ def test_a_missing_bucket_is_named_and_not_taken_for_a_permission(
     assert "Effect" not in run.stdout
 
 
+def test_a_bucket_that_keeps_versions_for_ever_is_warned_of(
+    iam_aws: Emulator, lakemirror: Cli, source: Bucket
+) -> None:
+    mirror, cli = iam_aws.bucket("mirror"), lakemirror.with_env(iam_aws.env)
+    mirror.s3.put_bucket_versioning(Bucket=mirror.name, VersioningConfiguration={"Status": "Enabled"})
+
+    def remedy() -> str | None:
+        run = cli("doctor", source.url("lake"), mirror.url("lake"), "--json")
+        [line] = [it for it in run.json if it["check"].endswith("versions")]
+        return line.get("remedy")
+
+    def expire(prefix: str, **actions: Any) -> None:
+        rule = {"ID": "old", "Status": "Enabled", "Filter": {"Prefix": prefix}, **actions}
+        mirror.s3.put_bucket_lifecycle_configuration(
+            Bucket=mirror.name, LifecycleConfiguration={"Rules": [rule]}
+        )
+
+    both = "Add a lifecycle rule with NoncurrentVersionExpiration and ExpiredObjectDeleteMarker"
+    versions = {"NoncurrentVersionExpiration": {"NoncurrentDays": 7}}
+    assert remedy() == both
+    expire("lake/one-table/", **versions)
+    assert remedy() == both
+    expire("lake/", **versions)
+    assert remedy() == "Add a lifecycle rule with ExpiredObjectDeleteMarker"
+    expire("", **versions, Expiration={"ExpiredObjectDeleteMarker": True})
+    assert remedy() is None
+
+
 def test_folders_are_checked_and_left_as_they_were(lakemirror: Cli, tmp_path: Path) -> None:
     recording.load("v9_cow").replay(tmp_path / "lake/trips", 1)
     before = folder_files(tmp_path)
@@ -154,3 +182,25 @@ def test_it_checks_a_deployed_subscription_as_its_role_and_finds_each_broken_lin
 
     source.s3.put_bucket_notification_configuration(Bucket=source.name, NotificationConfiguration={})
     assert not_ok(doctor()) == {"bucket events": "warning"}
+
+
+def test_a_source_in_another_region_fails_until_its_events_are_forwarded(
+    stack: Deployment, lakemirror: Cli, table: dict[str, bytes]
+) -> None:
+    aws, far = stack.aws, stack.aws.in_region("eu-west-1")
+    source, mirror = Bucket(far.client("s3"), unique("far")), aws.bucket("mirror")
+    source.s3.create_bucket(
+        Bucket=source.name, CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
+    )
+    source.upload(table, "trips")
+    stack.subscribe(SourceBucket=source.name, MirrorBucket=mirror.name).wait()
+
+    def forwarding(code: int) -> Any:
+        flags = ["--state", stack.output("State"), "--queue-url", stack.output("QueueUrl"), "--json"]
+        run = lakemirror.with_env(aws.env)("doctor", source.url(), mirror.url(), *flags, code=code)
+        return next(line for line in run.json if line["check"] == "event forwarding")
+
+    assert "infra/source-events.yaml in eu-west-1" in forwarding(1)["remedy"]
+    place = {"LakemirrorAccount": ACCOUNT, "LakemirrorRegion": REGION}
+    Stack.create(far, "source-events.yaml", SourceBuckets=source.name, **place).wait()
+    assert forwarding(0)["result"] == "ok"

@@ -83,14 +83,18 @@ def test_what_is_no_commit_of_a_subscribed_table_costs_no_lease(function, source
     assert [request.operation for request in function.proxy.take()] == ["Query"]
 
 
-def test_a_metadata_tables_event_does_not_make_the_subscriptions_stale(function, source_bucket):
+@pytest.mark.parametrize("of_mirror", [False, True], ids=["metadata table", "mirror"])
+def test_an_event_that_is_always_dropped_reads_no_subscriptions(
+    function, source_bucket, mirror_bucket, of_mirror
+):
     table = SmallTable(source_bucket, "t")
     key = table.last_key.replace(".hoodie/", ".hoodie/metadata/.hoodie/")
+    place = (mirror_bucket.name, table.last_key) if of_mirror else (source_bucket.name, key)
 
     def is_free():
         """Once in five seconds they are read again anyway."""
         function.proxy.take()
-        function.handle(events.event_bridge(source_bucket.name, key))
+        function.handle(events.event_bridge(*place))
         return function.proxy.take() == []
 
     eventually(is_free, timeout=20)

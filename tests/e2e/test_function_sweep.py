@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import recording
@@ -111,6 +112,55 @@ def test_a_change_counts_as_missed_unless_its_event_comes_first(function, source
     assert announced.metric("ObjectsCopied") == [3]
     assert function.handle(*passes).metric("MissedChanges") == [1]
     lost.assert_mirrored(mirror_bucket)
+
+
+@pytest.mark.parametrize("function", [NO_GRACE], indirect=True)
+def test_a_new_subscription_is_swept_until_its_role_and_its_events_work(
+    function, source_bucket, mirror_bucket
+):
+    table, name = (
+        SmallTable(source_bucket, "t"),
+        function.subscribe(source_bucket.url(), mirror_bucket.url()),
+    )
+    dynamodb, key = function.aws.client("dynamodb"), {"pk": {"S": "newcomer"}, "sk": {"S": name}}
+
+    def census_after(minutes):
+        assert "Item" in dynamodb.get_item(TableName=function.state_table, Key=key)
+        since = datetime.now(UTC) - timedelta(minutes=minutes)
+        document = json.dumps({"subscription": name, "since": since.isoformat()})
+        dynamodb.put_item(TableName=function.state_table, Item=key | {"json": {"S": document}})
+        function.handle(CENSUS)
+        answers = function.deliver(function.backfill)
+        assert answers and not any(it.metric("MissedChanges") for it in answers)
+        table.assert_mirrored(mirror_bucket)
+
+    function.proxy.rule = lambda request: (403, "AccessDenied") if request.service == "s3" else None
+    function.handle(SWEEP | {"subscription": name})
+    function.proxy.rule = lambda _: None
+    assert function.take(function.backfill) == []
+    census_after(5)
+    table.commit()
+    census_after(16)
+    function.handle(CENSUS)
+    assert function.take(function.backfill) == []
+
+
+def test_the_census_removes_a_checkpoint_that_outlived_its_subscription(
+    function, aws, source_bucket, mirror_bucket
+):
+    other = aws.bucket("other")
+    backfilled(function, other, aws.bucket("mirror"), ["kept"])
+    backfilled(function, source_bucket, mirror_bucket, ["orphan", "running"])
+    function.amend(mirror_bucket.url("running"), leaseOwner="another")
+    function.unsubscribe(function.checkpoint(mirror_bucket.url("orphan"))["subscription"])
+
+    def tables_after_a_census():
+        function.handle(CENSUS)
+        return {key.rsplit("/", 1)[1] for key in function.items() if "://" in key}
+
+    assert tables_after_a_census() == {"kept", "running"}
+    function.amend(mirror_bucket.url("running"), leaseExpires="2020-01-01T00:00:00.000000000Z")
+    assert tables_after_a_census() == {"kept"}
 
 
 def test_a_held_table_is_counted_until_it_recovers(function, source_bucket, mirror_bucket):

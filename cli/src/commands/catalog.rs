@@ -41,16 +41,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let (source, mirror) = (
-        app.location(&args.roots.source)?,
-        app.location(&args.roots.mirror)?,
-    );
+    let pair = app.pair(&args.roots.source, &args.roots.mirror, Scope::Table)?;
     let catalogs = args.names.between(args.from, args.to);
     let subscription = Subscription {
         catalogs: Some(catalogs.clone()),
-        ..args
-            .globs
-            .narrow(Subscription::new(source, mirror, Scope::Table))
+        ..args.globs.narrow(pair)
     };
     subscription.validate().map_err(Failure::usage)?;
     let (engine, writing) = (app.reading_engine().await?, catalogs::writing(args.dry_run));

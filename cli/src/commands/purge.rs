@@ -61,7 +61,7 @@ struct Planned {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let root = app.location(&args.mirror)?;
+    let root = app.mirror(&args.mirror)?;
     let (tables, mut is_well) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
     if tables.is_empty() {
         return Err(no_tables(&root, &args.globs));

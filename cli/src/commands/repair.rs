@@ -54,12 +54,7 @@ struct Repairing<'a> {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let (source, mirror) = (
-        app.location(&args.roots.source)?,
-        app.location(&args.roots.mirror)?,
-    );
-    let pair = Subscription::new(source, mirror, Scope::Table);
-    pair.validate().map_err(Failure::usage)?;
+    let pair = app.pair(&args.roots.source, &args.roots.mirror, Scope::Table)?;
     let (tables, is_well) = mirrored_tables(app, &pair.mirror, &args.globs.filter()?).await?;
     if tables.is_empty() {
         return Err(no_tables(&pair.mirror, &args.globs));

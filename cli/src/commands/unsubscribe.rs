@@ -51,7 +51,10 @@ pub async fn run(args: Args, app: &App) -> Result {
         return Err(Problem::invalid(format!("`{}`", args.location), cause, remedy).into());
     };
     subscription.remove(state).await?;
-    Swept::forget(state, &subscription.id()).await?;
+    // A stack's census goes by the last sweep to find the checkpoints of passes still under way.
+    if !state.is_shared() {
+        Swept::forget(state, &subscription.id()).await?;
+    }
     // A `sync` of single tables leaves its own id in their checkpoints.
     let id = Some(subscription.id());
     for record in &records {

@@ -14,6 +14,7 @@ mod invocation;
 mod metrics;
 mod pass;
 mod tasks;
+mod upkeep;
 
 use std::process::ExitCode;
 

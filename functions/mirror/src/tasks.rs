@@ -81,6 +81,7 @@ impl Invocation<'_> {
     }
 
     async fn first_sweep(&self, subscription: &Subscription) -> Result<()> {
+        self.welcome(subscription).await?;
         // Warm functions that know only the other subscription still take this source's events.
         let shared = (self.subscriptions.iter())
             .any(|other| other != subscription && other.source.overlaps(&subscription.source));
@@ -150,9 +151,8 @@ impl Invocation<'_> {
                 add(Metric::SweepAgeSeconds, age.as_secs_f64());
             }
         }
-        for unsubscribed in swept.keys() {
-            Swept::forget(state, unsubscribed).await?;
-        }
+        self.sweep_newcomers().await?;
+        self.forget_departed(swept.into_keys().collect()).await?;
         // Last, as it reads sources: one that hangs must not cost the other alarms their metrics.
         for subscription in self.subscriptions.iter() {
             self.count_tables_at_risk(subscription, &records).await;

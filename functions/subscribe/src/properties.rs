@@ -81,6 +81,12 @@ impl<'a> Fields<'a> {
 
     fn bucket(&self, name: &str) -> Result<Location> {
         match self.text(name).map(Location::parse).transpose()? {
+            Some(location) if location.bucket().is_some_and(is_no_ordinary_bucket) => {
+                let cause =
+                    "a directory bucket or an access point's alias gets no events or grants";
+                let remedy = "Give the name of a general purpose bucket";
+                Err(Problem::invalid(location, cause, remedy))
+            }
             Some(location) if *location.service() == Service::S3 => Ok(location),
             _ => Err(self.wrong(name, "s3://bucket/prefix")),
         }
@@ -108,6 +114,13 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// S3 reserves these endings.
+fn is_no_ordinary_bucket(name: &str) -> bool {
+    ["--x-s3", "-s3alias", "--ol-s3", ".mrap"]
+        .iter()
+        .any(|it| name.ends_with(it))
+}
+
 /// Splits at commas, but not at those of `{a,b}` or `[a,b]`.
 fn split_globs(list: &str) -> Vec<String> {
     let mut depth = 0_usize;
@@ -128,6 +141,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_name_that_is_no_ordinary_buckets_is_refused() {
+        for name in ["lake--use1-az4--x-s3", "point-hrzrlukc5m36ft7-s3alias"] {
+            let json = json!({"Source": "s3://lake", "Mirror": format!("s3://{name}")});
+            let problem = Properties::parse(&json).unwrap_err();
+            assert!(problem.remedy.contains("general purpose"), "{problem}");
+        }
+    }
 
     fn with(name: &str, value: &str) -> Result<Properties> {
         let mut json = json!({ "Source": "s3://lake/", "Mirror": "s3://copy/m/" });

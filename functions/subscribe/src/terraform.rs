@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{lifecycle, properties};
 
 /// Terraform goes on as soon as IAM has accepted a role or a policy, which takes effect some seconds
-/// later. A sweep that is refused is not repeated before the schedule's next.
+/// later. A sweep that is refused raises an alarm, and is not repeated for some minutes.
 const SWEEP_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Deserialize)]

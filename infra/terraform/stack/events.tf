@@ -60,7 +60,7 @@ resource "aws_cloudformation_stack" "source_accounts" {
             Principal = { AWS = var.source_accounts }
             Action    = "events:PutEvents"
             Resource  = "arn:${local.partition}:events:${local.region}:${local.account}:event-bus/default"
-            Condition = { StringEquals = { "events:source" = "aws.s3" } }
+            Condition = { "ForAllValues:StringEquals" = { "events:source" = "aws.s3" } }
           }
         }
       }

@@ -69,6 +69,16 @@ impl Aws {
         }
     }
 
+    /// The same identity in another region.
+    pub async fn in_region(&self, region: &str) -> Self {
+        let config = self.config().await.to_builder();
+        let config = config.region(Region::new(region.to_owned())).build();
+        Self {
+            config: Arc::new(OnceCell::new_with(Some(config))),
+            ..self.clone()
+        }
+    }
+
     pub async fn config(&self) -> &SdkConfig {
         self.config.get_or_init(|| Box::pin(self.load())).await
     }

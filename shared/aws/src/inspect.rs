@@ -7,13 +7,14 @@ use aws_sdk_eventbridge::types::RuleState;
 use aws_sdk_s3::config::ProvideCredentials;
 use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 use aws_sdk_sqs::types::QueueAttributeName;
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::{Location, Problem, ProblemKind, Storage};
 use serde_json::json;
 
 use crate::config::Aws;
-use crate::failure::root_cause;
+use crate::failure::{Failure, root_cause};
 use crate::s3::S3Storage;
 
 const NEVER: &str = "attribute_exists(pk) AND attribute_not_exists(pk)";
@@ -129,6 +130,59 @@ pub async fn notifications(
     })
 }
 
+/// S3 names a bucket's region even to a caller that it refuses.
+pub async fn bucket_region(aws: &Aws, bucket: &str) -> Option<String> {
+    let request = S3Storage::new(aws).client(bucket).await.head_bucket();
+    match request.bucket(bucket).send().await {
+        Ok(head) => head.bucket_region,
+        Err(error) => Failure::from(error).bucket_region,
+    }
+}
+
+/// The lifecycle actions that a bucket with versions lacks for all of `within`. `None` if it never
+/// had versions, or the caller may not ask.
+pub async fn lacking_expirations(aws: &Aws, within: &Location) -> Option<Vec<&'static str>> {
+    let bucket = within.bucket()?;
+    let aws = match bucket_region(aws, bucket).await {
+        Some(region) => aws.in_region(&region).await,
+        None => aws.clone(),
+    };
+    let s3 = S3Storage::new(&aws).client(bucket).await;
+    let versioning = s3.get_bucket_versioning().bucket(bucket).send().await;
+    versioning.ok()?.status?;
+    let lifecycle = s3.get_bucket_lifecycle_configuration().bucket(bucket);
+    let mut rules = match lifecycle.send().await {
+        Ok(lifecycle) => lifecycle.rules.unwrap_or_default(),
+        Err(error) if error.code() == Some("NoSuchLifecycleConfiguration") => Vec::new(),
+        Err(_) => return None,
+    };
+    rules.retain(|rule| covers(rule, &format!("{}/", within.path())));
+    let of_markers = |rule: &LifecycleRule| {
+        let expiration = rule.expiration();
+        expiration.is_some_and(|it| it.expired_object_delete_marker() == Some(true))
+    };
+    let of_versions = |rule: &LifecycleRule| rule.noncurrent_version_expiration().is_some();
+    let actions = [
+        ("NoncurrentVersionExpiration", rules.iter().any(of_versions)),
+        ("ExpiredObjectDeleteMarker", rules.iter().any(of_markers)),
+    ];
+    let lacking = actions.into_iter().filter(|(_, is_there)| !is_there);
+    Some(lacking.map(|(name, _)| name).collect())
+}
+
+/// A rule that also asks for a tag or a size leaves some objects out.
+fn covers(rule: &LifecycleRule, folder: &str) -> bool {
+    #[allow(deprecated)]
+    let prefix = (rule.filter().and_then(|it| it.prefix())).or(rule.prefix());
+    let is_narrowed = rule.filter().is_some_and(|it| {
+        let size = it.object_size_greater_than().or(it.object_size_less_than());
+        it.and().is_some() || it.tag().is_some() || size.is_some()
+    });
+    rule.status == ExpirationStatus::Enabled
+        && !is_narrowed
+        && folder.starts_with(prefix.unwrap_or_default())
+}
+
 pub async fn queue_access(aws: &Aws, url: &str) -> Result<QueueAccess, Unanswered> {
     let sqs = aws_sdk_sqs::Client::new(aws.config().await);
     let ask = sqs.get_queue_attributes().queue_url(url);
@@ -142,7 +196,7 @@ pub async fn queue_access(aws: &Aws, url: &str) -> Result<QueueAccess, Unanswere
     })
 }
 
-/// A rule that sends `object`'s events to the queue with this ARN; an enabled one if there is any.
+/// A rule that sends `object`'s events to the queue or bus with this ARN; an enabled one if there is any.
 pub async fn matching_rule(
     aws: &Aws,
     object: &Location,

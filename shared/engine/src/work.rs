@@ -95,6 +95,8 @@ pub struct Share {
 pub struct Position {
     pub(crate) started: Time,
     pub(crate) next: Remaining,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) excuses_events: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +112,15 @@ impl Position {
         Self {
             started: now,
             next: Remaining::Known(String::new()),
+            excuses_events: false,
+        }
+    }
+
+    /// For a source whose events may not have begun yet: no change counts as missed.
+    pub fn excusing_events(self) -> Self {
+        Self {
+            excuses_events: true,
+            ..self
         }
     }
 }

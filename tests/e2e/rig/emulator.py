@@ -79,6 +79,12 @@ class Emulator:
         self._session = boto3.Session(region_name=REGION)
         self._clients: dict[str, Any] = {}
 
+    def in_region(self, region: str) -> "Emulator":
+        other = Emulator(self.endpoint, self.log)
+        other.env |= {"AWS_DEFAULT_REGION": region, "AWS_REGION": region}
+        other._session = boto3.Session(region_name=region)
+        return other
+
     def client(self, service: str, keys: dict[str, str] | None = None) -> Any:
         """A boto3 client: the root user's, or one with the `keys` of `assume`."""
         if keys is None:

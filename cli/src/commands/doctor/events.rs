@@ -16,10 +16,16 @@ pub async fn check(aws: &Aws, object: &Location, queue_url: Option<&str>) -> Vec
         return Vec::new();
     };
     let (trial, uses_eventbridge) = notifications(aws, bucket, object).await;
+    // Whoever cannot read a bucket's notifications is probably in another account.
+    let is_ours = trial.is_ok();
     let mut trials = vec![trial];
     match queue_url {
         _ if !uses_eventbridge => {}
-        Some(url) => trials.extend(route(aws, object, url).await.unwrap_or_else(|it| vec![*it])),
+        Some(url) => trials.extend(
+            route(aws, object, url, is_ours)
+                .await
+                .unwrap_or_else(|it| vec![*it]),
+        ),
         None => trials.push(Trial::ok("event rule", object).warning(
             "no queue is known, so the rules were not checked",
             "Give the stack's QueueUrl output as --queue-url",
@@ -51,7 +57,12 @@ async fn notifications(aws: &Aws, bucket: &str, object: &Location) -> (Trial, bo
 }
 
 /// The error is a check that could not be made.
-async fn route(aws: &Aws, object: &Location, queue_url: &str) -> Result<Vec<Trial>, Box<Trial>> {
+async fn route(
+    aws: &Aws,
+    object: &Location,
+    queue_url: &str,
+    is_ours: bool,
+) -> Result<Vec<Trial>, Box<Trial>> {
     let access = inspect::queue_access(aws, queue_url).await;
     let QueueAccess { arn: queue, policy } =
         access.map_err(|it| unchecked("queue", queue_url, it))?;
@@ -88,7 +99,34 @@ async fn route(aws: &Aws, object: &Location, queue_url: &str) -> Result<Vec<Tria
                 "Condition": { "ArnEquals": { "aws:SourceArn": rule } },
             }));
     }
-    Ok(vec![trial, admitted])
+    let forwarded = forwarding(aws, object, &queue)
+        .await
+        .map(|it| match it.is_ok() || is_ours {
+            true => it,
+            false => it.softened(),
+        });
+    Ok([trial, admitted].into_iter().chain(forwarded).collect())
+}
+
+/// A bucket's events reach only the bus of its own region. `None` if that is the queue's.
+async fn forwarding(aws: &Aws, object: &Location, queue: &str) -> Option<Trial> {
+    let [_, partition, _, region, account, ..] = queue.split(':').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let theirs = inspect::bucket_region(aws, object.bucket()?).await;
+    let theirs = theirs.filter(|theirs| theirs != region)?;
+    let bus = format!("arn:{partition}:events:{region}:{account}:event-bus/default");
+    let trial = Trial::ok("event forwarding", object);
+    let rule = inspect::matching_rule(&aws.in_region(&theirs).await, object, &bus).await;
+    Some(match rule {
+        Err(unanswered) => *unchecked("event forwarding", object, unanswered),
+        Ok(Some(Rule { enabled: true, .. })) => trial,
+        Ok(Some(Rule { arn, .. })) => trial.failed(format!("the rule {arn} is disabled"), "Enable it"),
+        Ok(None) => trial.failed(
+            format!("the bucket is in {theirs}, where no rule of this account forwards its events to {region}"),
+            format!("Deploy infra/source-events.yaml in {theirs}, in the bucket's account"),
+        ),
+    })
 }
 
 /// Mirroring does not need these permissions, so the lack of one is only a warning.

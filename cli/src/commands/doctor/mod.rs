@@ -1,11 +1,13 @@
-//! `doctor` tries what mirroring needs, and writes only to the mirror.
+//! `doctor` tries what mirroring needs, and writes only to the mirror, but for its canary.
 
 mod abilities;
+mod canary;
 mod events;
 mod mirror;
 mod source;
 mod state;
 mod trial;
+mod versions;
 
 use lakemirror_aws::{Aws, inspect};
 use lakemirror_engine::sweep::Swept;
@@ -24,7 +26,8 @@ Examples:
   lakemirror doctor --state dynamodb://TABLE --queue-url URL  # every subscription of a stack
 
 A subscription with a role is tried as that role, if its stack's OperatorArn lets you assume it.
-The one object written is MIRROR/.lakemirror/doctor, and it is deleted again.";
+The one object written is MIRROR/.lakemirror/doctor, and it is deleted again.
+Only --canary writes to a source; give it a stack's --state.";
 
 /// Try each permission, KMS key and the event wiring, and print what is missing
 #[derive(clap::Args)]
@@ -41,11 +44,18 @@ pub struct Args {
     /// The deployed function's queue, to check that events reach it
     #[arg(long, value_name = "URL", env = "LAKEMIRROR_QUEUE_URL")]
     queue_url: Option<String>,
+    #[command(flatten)]
+    canary: canary::Args,
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
     let named = args.pair(app)?;
     let mut report = Report::new(app);
+    if let Some(prefix) = &args.canary.canary {
+        let trials = canary::run(&args.canary, prefix, app).await?;
+        report.list(format!("Canary in {prefix}"), None, trials);
+        return Ok(report.finish());
+    }
     let deployed = match app.state_location()? {
         StateLocation::DynamoDb(table) => {
             report.add(None, state::check(&app.aws, &table).await);
@@ -77,6 +87,7 @@ pub async fn run(args: Args, app: &App) -> Result {
         subscription.scope = args.scope.unwrap_or(subscription.scope);
         let mut trials = Vec::new();
         let metadata_key = try_storage(app, &subscription, &mut trials).await;
+        trials.extend(versions::check(&app.aws, &subscription).await);
         if deployed && subscribed {
             let key = metadata_key
                 .as_deref()
@@ -180,12 +191,17 @@ impl<'a> Report<'a> {
     }
 
     fn add(&mut self, subscription: Option<&Subscription>, trials: Vec<Trial>) {
+        let heading = match subscription {
+            Some(it) => format!("{} -> {}", it.source, it.mirror),
+            None => "State table".to_owned(),
+        };
+        self.list(heading, subscription, trials);
+    }
+
+    fn list(&mut self, heading: String, subscription: Option<&Subscription>, trials: Vec<Trial>) {
         let output = &self.app.output;
         if !output.json {
-            output.line(match subscription {
-                Some(it) => format!("{} -> {}", it.source, it.mirror),
-                None => "State table".to_owned(),
-            });
+            output.line(heading);
         }
         for trial in trials {
             let (count, label) = match trial.result {
@@ -200,9 +216,12 @@ impl<'a> Report<'a> {
                 output.json_line(line);
                 continue;
             }
+            let time = trial.seconds.map(|it| format!("  in {it:.1} s"));
             output.line(format_args!(
-                "  {label:<7}  {:<19}  {}",
-                trial.check, trial.object
+                "  {label:<7}  {:<19}  {}{}",
+                trial.check,
+                trial.object,
+                time.unwrap_or_default()
             ));
             let details = [
                 trial.cause,

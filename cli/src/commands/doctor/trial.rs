@@ -1,6 +1,7 @@
 //! The result of one check, and the policy statement that would mend it.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use lakemirror_engine::location::Service;
 use lakemirror_engine::store::Abilities;
@@ -32,6 +33,9 @@ pub struct Trial {
     /// What a store was seen to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abilities: Option<Abilities>,
+    /// How long a canary's commit took to arrive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
 }
 
 /// A permission that a check needs.
@@ -99,6 +103,7 @@ impl Trial {
             remedy: None,
             statement: None,
             abilities: None,
+            seconds: None,
         }
     }
 
@@ -118,6 +123,13 @@ impl Trial {
     pub fn softened(self) -> Self {
         Self {
             result: Grade::Warning,
+            ..self
+        }
+    }
+
+    pub fn taking(self, time: Duration) -> Self {
+        Self {
+            seconds: Some(time.as_millis() as f64 / 1000.0),
             ..self
         }
     }

@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let (mirror, scratch) = (app.location(&args.mirror)?, app.location(&args.scratch)?);
+    let (mirror, scratch) = (app.mirror(&args.mirror)?, app.location(&args.scratch)?);
     if scratch.overlaps(&mirror) {
         return Err(Failure::usage(too_near(&scratch, "the mirror", &mirror)));
     }

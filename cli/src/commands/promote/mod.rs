@@ -55,7 +55,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let root = app.location(&args.mirror)?;
+    let root = app.mirror(&args.mirror)?;
     let (tables, mut all_is_well) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
     if tables.is_empty() {
         return Err(no_tables(&root, &args.globs));

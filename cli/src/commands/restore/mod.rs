@@ -58,7 +58,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, app: &App) -> Result {
-    let mirror = app.location(&args.mirror)?;
+    let mirror = app.mirror(&args.mirror)?;
     let (tables, is_searched) = mirrored_tables(app, &mirror, &args.globs.filter()?).await?;
     if tables.is_empty() {
         return Err(no_tables(&mirror, &args.globs));

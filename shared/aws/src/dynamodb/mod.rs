@@ -108,6 +108,14 @@ impl StateStore for DynamoState {
         let update = update.when("leaseOwner = :owner", owner_is());
         Ok(match self.update(mirror, update).await? {
             Updated::Applied(_) => saved,
+            // The SDK sends a write again after a 500, though the first may have released the lease.
+            Updated::Refused(held)
+                if matches!(then, Then::Release | Then::ReleaseIfClean)
+                    && text_of(&held, "checkpoint") == Some(&checkpoint.to_json())
+                    && checkpoint.last_contact.is_some() =>
+            {
+                Saved::Done
+            }
             Updated::Refused(_) => Saved::Lost,
         })
     }

@@ -88,18 +88,22 @@ impl Subscriptions {
         routes
     }
 
-    fn tables_of(&self, object: &Location) -> Vec<Route<'_>> {
-        // What a mirror holds looks just like a table, and must never be mirrored in turn. The
-        // place of a table that its subscription leaves out is no mirror.
-        let is_mirrored = |table: &Location| {
-            self.all.values().any(|(it, filter)| {
-                let left_out = it.mirror.relative(table).zip(filter.as_ref());
-                it.mirror.relative(object).is_some()
-                    && left_out.is_none_or(|(path, filter)| filter.accepts(path))
-            })
+    /// The place of a table that its subscription leaves out is no mirror.
+    fn is_in_a_mirror(&self, object: &Location) -> bool {
+        let Some((_, table)) = self.formats.table_of(object) else {
+            return false;
         };
-        let table = self.formats.table_of(object);
-        let Some((name, location)) = table.filter(|(_, table)| !is_mirrored(table)) else {
+        self.all.values().any(|(it, filter)| {
+            let left_out = it.mirror.relative(&table).zip(filter.as_ref());
+            it.mirror.relative(object).is_some()
+                && left_out.is_none_or(|(path, filter)| filter.accepts(path))
+        })
+    }
+
+    fn tables_of(&self, object: &Location) -> Vec<Route<'_>> {
+        // What a mirror holds looks just like a table, and must never be mirrored in turn.
+        let mirrored = self.is_in_a_mirror(object);
+        let Some((name, location)) = self.formats.table_of(object).filter(|_| !mirrored) else {
             return Vec::new();
         };
         let route = |(id, (subscription, _)): (&String, &(Subscription, _))| {
@@ -139,7 +143,8 @@ impl Subscriptions {
             Trigger::Created(readings) | Trigger::Deleted(readings) => {
                 // A key that the scope ignores comes with a commit, whose event is not dropped.
                 readings.iter().any(|it| !self.tables_of(it).is_empty())
-                    || (readings.iter()).all(|it| self.formats.table_of(it).is_none())
+                    || (readings.iter())
+                        .all(|it| self.formats.table_of(it).is_none() || self.is_in_a_mirror(it))
             }
             Trigger::Work(Work::Table {
                 subscription,

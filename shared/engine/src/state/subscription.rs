@@ -175,6 +175,12 @@ impl Subscription {
         load_each(state, COLLECTION).await
     }
 
+    /// Of all that are stored, readable or not.
+    pub async fn ids(state: &dyn StateStore) -> Result<Vec<String>> {
+        let documents = state.documents(COLLECTION).await?;
+        Ok(documents.into_iter().map(|(id, _)| id).collect())
+    }
+
     /// Stores it, in place of one with the same source and mirror.
     pub async fn store(&self, state: &dyn StateStore) -> Result<()> {
         self.validate()?;

@@ -85,6 +85,7 @@ impl Engine {
             root: self.source_reader(subscription)?,
             filter: subscription.filter()?,
             known: known.collect(),
+            excuses_events: position.excuses_events,
             report: SweepReport::default(),
         };
         Box::pin(sweep.run(position)).await
@@ -100,11 +101,12 @@ struct Sweep<'a> {
     filter: Filter,
     /// By path.
     known: BTreeMap<&'a str, &'a TableRecord>,
+    excuses_events: bool,
     report: SweepReport,
 }
 
 impl Sweep<'_> {
-    async fn run(mut self, Position { started, next }: Position) -> Result<SweepReport> {
+    async fn run(mut self, Position { started, next, .. }: Position) -> Result<SweepReport> {
         let (search, checked_all) = match next {
             Remaining::Search(search) => (search, false),
             Remaining::Known(from) => match self.check_known(&from).await? {
@@ -131,7 +133,11 @@ impl Sweep<'_> {
         self.report.finished = rest.is_empty();
         let continuation = |next| Work::Sweep {
             subscription: Some(self.subscription.id()),
-            position: Some(Position { started, next }),
+            position: Some(Position {
+                started,
+                next,
+                excuses_events: self.excuses_events,
+            }),
         };
         self.send(rest.into_iter().map(continuation).collect())
             .await?;
@@ -191,7 +197,7 @@ impl Sweep<'_> {
             subscription: self.subscription.id(),
             table,
             depth: Depth::Full,
-            unannounced: due == Due::Changed,
+            unannounced: due == Due::Changed && !self.excuses_events,
             hops: 0,
         })
     }
