@@ -304,7 +304,9 @@ impl Exposure {
     pub fn doubt(&self, replica: &Location) -> Option<Problem> {
         let loss = match self.lost_commits.as_deref() {
             None => "what it lacks is not known".to_owned(),
-            Some([]) => "it lacks no commit, but another change, such as a clean or a restore".to_owned(),
+            Some([]) => {
+                "it lacks no commit, but another change, such as a clean or a restore".to_owned()
+            }
             Some(lost) => format!("it lacks {}", human::count(lost.len(), "commit")),
         };
         let remedy = match self.state {

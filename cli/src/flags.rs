@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args, Command};
 use lakemirror_aws::SqsQueue;
 use lakemirror_engine::location::Service;
 use lakemirror_engine::subscription::Filter;
-use lakemirror_engine::{Location, Scope, Settings, Subscription};
+use lakemirror_engine::{Scope, Settings, Subscription};
 
 use crate::app::App;
 use crate::exit::{Failure, Result};

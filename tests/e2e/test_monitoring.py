@@ -156,7 +156,7 @@ def test_the_dashboards_queries_are_valid(tmp_path):
 
 def test_every_metric_that_is_read_or_documented_is_served(lakemirror, lake):
     lake.add("t", 8)
-    lakemirror("sync", *lake.pair, "--scope", "table", "--scrub")
+    lakemirror("sync", *lake.pair, "--scope", "table", "--scrub", "--retain", "1d")
     lakemirror("pause", "--all")
 
     def named(text):

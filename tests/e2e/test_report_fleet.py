@@ -56,7 +56,9 @@ def troubled_fleet(cli, lake):
     for table in ("a_idle", "b_behind", "c_paused", "d_failed", "e_held", HOSTILE):
         lake.add(f"sales/{table}", 5)
     lake.add("logs", 2)
-    cli("sync", *lake.pair, "--scope", "table", "--scrub", "--exclude", "logs")
+    (lake.source / "events/_delta_log").mkdir(parents=True)
+    (lake.source / "events/_delta_log/00000000000000000000.json").write_text("{}")
+    cli("sync", *lake.pair, "--scope", "table", "--scrub", "--retain", "7d", "--exclude", "logs")
     cli("sync", *lake.pair, "--include", "logs")
     cli("pause", "c_paused")
     for table in ("b_behind", "c_paused", "c_paused"):
@@ -105,9 +107,13 @@ def test_the_page_opens_with_the_mirrors_in_trouble(cli, lake, tmp_path):
         assert troubles[table]["next"] == status[f"sales/{table}"]["next_command"]
     assert "table version 12" in troubles["d_failed"]["cause"]
     assert "left; the source's cleaning" in troubles["c_paused"]["margin"]
-    state, lag, _, scrubbed, _ = fleet["mirrors"]["sales/a_idle"]
+    state, lag, _, scrubbed, window = fleet["mirrors"]["sales/a_idle"]
     assert (state, lag, scrubbed.endswith(" ago")) == ("in sync", "none", True)
-    assert fleet["gaps"] == {"The data of tables in scope timeline": ["logs"]}
+    assert window.startswith("back to ")
+    assert fleet["gaps"] == {
+        "Skipped: a Delta Lake table": [str(lake.source / "events")],
+        "The data of tables in scope timeline": ["logs"],
+    }
 
     assert some["headings"][:2] == ["Mirrors", "What the timelines say"]
     assert sorted(some["mirrors"]) == [

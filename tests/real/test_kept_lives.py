@@ -1,13 +1,15 @@
 """Replays the lives that were kept, and makes every check of the referee that needs no JVM."""
 
 import re
+import shutil
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from referee import following, lives
-from referee.following import Failure, Follower
+from referee.contract import Failure
+from referee.following import Follower
 from referee.mirrors import CliMirror
 from referee.trials import SCOPES, flags_for, rules_of
 
@@ -22,7 +24,7 @@ def follow(tmp_path, format_name, name, scope, mirror_class=CliMirror):
     life, kept_passes = lives.load_kept(format_name, name)
     source, counts = tmp_path / lives.source_name(life.script), Counter()
     source.mkdir()
-    mirror = mirror_class(source, scope, flags_for(life))
+    mirror = mirror_class(source, scope, flags_for(life, retains=scope == "table"))
     follower = Follower(life, source, mirror, rules_of(format_name), None, counts)
     follower.follow(following.kept_schedule(life, kept_passes.get(scope)))
     return counts
@@ -33,6 +35,7 @@ def follow(tmp_path, format_name, name, scope, mirror_class=CliMirror):
 def test_a_kept_life_is_mirrored_rightly(tmp_path, format_name, name, scope):
     counts = follow(tmp_path, format_name, name, scope)
     assert counts["listings compared"] and counts["verifications"] and counts["scrubs"]
+    assert bool(counts["points restored"]) == (scope == "table")
 
 
 def lose(pattern):
@@ -80,3 +83,13 @@ def test_a_rebuild_without_a_reason_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(lives, "load_kept", lambda *_: (reasonless, {}))
     with pytest.raises(Failure, match="needless rebuild"):
         follow(tmp_path, "hudi", "v6_unscheduled_compaction", "table")
+
+
+def test_a_replica_that_loses_what_it_kept_fails(tmp_path):
+    class Forgetful(CliMirror):
+        def run_pass(self, settled):
+            shutil.rmtree(self.folder() / ".lakemirror/kept", ignore_errors=True)
+            return super().run_pass(settled)
+
+    with pytest.raises(Failure, match="restore --list: it lacks"):
+        follow(tmp_path, "hudi", "v5_cow", "table", Forgetful)

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::confirm::confirm;
-use crate::exit::{Exit, Failure, Result};
+use crate::exit::{Exit, Result};
 use crate::flags::{Globs, Pace, Roots};
 use crate::human;
 use crate::passes::{Passes, Runner, Summary};

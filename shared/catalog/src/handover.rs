@@ -27,6 +27,7 @@ pub struct Move {
 pub struct Handover<'a> {
     engine: &'a Engine,
     editor: Editor,
+    writing: Writing,
     /// By each of their locations, old and new.
     moves: BTreeMap<String, &'a Move>,
 }
@@ -46,6 +47,7 @@ impl<'a> Handover<'a> {
         Self {
             engine,
             editor: Editor::open(aws, catalog, writing),
+            writing,
             moves: by_location,
         }
     }
@@ -102,6 +104,9 @@ impl<'a> Handover<'a> {
             .named(&change.format)?
             .catalog_terms(&files)
             .await?;
+        // The dry run of a restore has not made its table.
+        let is_made = terms.is_some();
+        let terms = terms.or_else(|| (self.writing == Writing::DryRun).then(CatalogTerms::default));
         let terms = terms.ok_or_else(|| {
             let remedy = "See what `lakemirror verify` finds there";
             Problem::refused(
@@ -122,7 +127,7 @@ impl<'a> Handover<'a> {
             }
             report.result = Outcome::Updated;
         }
-        let has_folders = table.has_partition_folders(&terms);
+        let has_folders = is_made && table.has_partition_folders(&terms);
         let partitioned = Partitioned {
             change,
             files,

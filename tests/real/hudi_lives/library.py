@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from recording import Op
@@ -61,10 +62,17 @@ class Hudi:
         return [step for step in steps if step.ops]
 
     def read(self, script: Script, table: Path, scope: Scope) -> Answer:
+        return self._read(script, table, scope, only="")
+
+    def rows(self, script: Script, table: Path) -> Any:
+        (rows,) = self._read(script, table, "table", only="rows by listing").values()
+        return rows
+
+    def _read(self, script: Script, table: Path, scope: Scope, only: str) -> Answer:
         jvm = self._jvm(script.settings["release"])
         jvm.move_to(script.settings["zone"])
         with self._alias(table) as name:
-            return reader.read(jvm, f"{script.settings['storage']}://lake/{name}", scope)
+            return reader.read(jvm, f"{script.settings['storage']}://lake/{name}", scope, only)
 
     def carry_on(self, script: Script, table: Path) -> None:
         writer = Writer(self._jvm, script.settings, table.name)

@@ -2,9 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from referee.contract import Files, Scope
+from recording import Op
+
+from referee.contract import Commit, Files, Scope
 
 METADATA_TABLE = ".hoodie/metadata/"
 SIDE_FOLDERS = (".hoodie/.bucket_index/", ".hoodie/.index_defs/", ".hoodie/.schema/")
@@ -15,6 +18,7 @@ TEMPORARY = re.compile(
 BACKUP = re.compile(r"\.hoodie/(\.metadata_|\.rollback_backup/)")
 CHANGE_FILE = re.compile(r".*/?\.([^_/]+)_(\d+)\.log\..*\.cdc")
 OLD_COMMIT = re.compile(r"\.hoodie/\d+\.(delta|replace)?commit")
+COMMIT = re.compile(r"\.hoodie/(?:timeline/)?(\d+)(_\d+)?\.(delta|replace)?commit")
 HISTORY = re.compile(r"(.*\.hoodie/timeline/[^/]+)/(manifest_\d+|\d+_\d+_\d+\.parquet)")
 
 
@@ -43,6 +47,15 @@ def kept(key: str, scope: Scope, source: Files) -> str | None:
     if key not in source and _is_superseded_history(key, source):
         return "superseded history, which a reader of the mirror may have open"
     return None
+
+
+def commit_made(op: Op) -> Commit | None:
+    found = COMMIT.fullmatch(op.key)
+    return Commit(found[1]) if found and op.data is not None else None
+
+
+def commit_listed(point: Mapping[str, Any]) -> Commit:
+    return Commit(point["id"])
 
 
 def _is_stranded_change_file(key: str, source: Files) -> bool:

@@ -137,6 +137,9 @@ class PaimonLibrary:
         answer: Answer = self._ask(script, "read", table, scope=scope)
         return answer
 
+    def rows(self, script: Script, table: Path) -> Any:
+        return self._ask(script, "rows", table)
+
     def carry_on(self, script: Script, table: Path) -> None:
         self._ask(script, "carry on", table)
 

@@ -8,12 +8,14 @@ import functools
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 import fastavro
+from recording import Op
 
-from referee.contract import Files, Scope
+from referee.contract import Commit, Files, Scope
 
 BRANCH = r"(branch/branch-[^/]+/)?"
 ROOT = re.compile(BRANCH + r"(snapshot/snapshot-\d+|changelog/changelog-\d+|tag/tag-[^/]+)")
@@ -22,6 +24,18 @@ SCHEMA = re.compile(BRANCH + r"schema/schema-\d+")
 WRITE_ONCE = re.compile(r"(manifest|index|statistics|(.*/)?bucket-[^/]+)/[^/]+")
 
 Name = tuple[str, bytes]
+
+
+def commit_made(op: Op) -> Commit | None:
+    """An id is used again after a rollback, and a branch starts with a copy of a snapshot."""
+    if not (op.data and (found := re.fullmatch(BRANCH + r"snapshot/snapshot-(\d+)", op.key))):
+        return None
+    return Commit(f"{found[2]} at {json.loads(op.data)['timeMillis']}", is_on_main=not found[1])
+
+
+def commit_listed(point: Mapping[str, Any]) -> Commit:
+    millis = round(datetime.fromisoformat(point["completed"]).timestamp() * 1000)
+    return Commit(f"{point['id'].split()[0]} at {millis}", is_on_main=point["id"].isdigit())
 
 
 def left_behind(key: str, scope: Scope, source: Files) -> str | None:

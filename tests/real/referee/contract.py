@@ -21,6 +21,22 @@ class LibraryFault(Exception):
     """The library threw, or did not read back what it had written."""
 
 
+class Failure(Exception):
+    """lakemirror did wrong. `kind` is the same for every failure of one check."""
+
+    def __init__(self, kind: str, detail: object) -> None:
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class Commit:
+    """`name` is that of no other commit in the table's life."""
+
+    name: str
+    is_on_main: bool = True
+
+
 @dataclass(frozen=True)
 class Script:
     """What a writer is to do. Equal scripts share one cached life, so all of it is JSON."""
@@ -53,6 +69,12 @@ class Rules(Protocol):
     def kept(self, key: str, scope: Scope, source: Files) -> str | None:
         """The documented reason for which a mirror in sync may differ from the source here."""
 
+    def commit_made(self, op: Op) -> Commit | None:
+        """The write that this request completes."""
+
+    def commit_listed(self, point: Mapping[str, Any]) -> Commit:
+        """The same for a line of `restore --list --json`."""
+
 
 @runtime_checkable
 class HidesGaps(Protocol):
@@ -80,6 +102,9 @@ class Library(Protocol):
 
     def read(self, script: Script, table: Path, scope: Scope) -> Answer:
         """Reads a source or a mirror; in scope `timeline`, only what such a mirror holds."""
+
+    def rows(self, script: Script, table: Path) -> Any:
+        """One facet of `read`, at less cost: the rows, as a reader finds them with no index."""
 
     def carry_on(self, script: Script, table: Path) -> None:
         """Writes to a promoted table and reads it. Raises LibraryFault if the rows are wrong.

@@ -13,19 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from referee import listing
-from referee.contract import HidesGaps, Rules, Scope
+from referee.contract import Failure, HidesGaps, Rules, Scope
 from referee.judging import Judge, contrast, is_error, rows_of
 from referee.lives import Life
 from referee.mirrors import Mirror, Outcome
+from referee.restoring import Restorer
 from rig.binaries import binary
-
-
-class Failure(Exception):
-    """lakemirror did wrong. `kind` is the same for every failure of one check."""
-
-    def __init__(self, kind: str, detail: object) -> None:
-        super().__init__(f"{kind}: {detail}")
-        self.kind = kind
 
 
 @dataclass(frozen=True)
@@ -77,6 +70,7 @@ class Follower:
     ) -> None:
         self._life, self._source, self._mirror = life, source, mirror
         self._rules, self._judge, self._counts = rules, judge, counts
+        self._restorer = Restorer(life, mirror, rules, judge, counts) if mirror.retains else None
         self._ends = ends_of(life)
         self.requests = 0
         self._files: dict[str, bytes] = {}
@@ -116,6 +110,8 @@ class Follower:
                 go_back = self._mirror.bookmark()
         if outcome.state == "in_sync":
             self._scrub()
+            if self._restorer:
+                self._restorer.check(self._source.with_name(f"restored-{self._source.name}"))
         if self._mirror.scope == "table" and self._was_in_sync:
             if go_back:
                 go_back()
@@ -172,6 +168,8 @@ class Follower:
             self._had_a_commit |= self.requests >= self._ends[1]
             if self._settled:
                 self._rewritten, self._deleted = False, set()
+                if self._restorer:
+                    self._restorer.note_in_sync(self.requests, self._files)
             if self.requests in self._ends:
                 self._compare_listings()
         return outcome

@@ -1,10 +1,11 @@
 """Asks the library about tables, and remembers each answer by the table's content."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,22 @@ class Judge:
 
     def read_source(self, requests: int, scope: Scope) -> Answer:
         """The source as it was after this many requests."""
+        with self._source_after(requests) as past:
+            return self.read(past, scope)
+
+    def rows(self, table: Path) -> Any:
+        return self._recall("rows", table, lambda: self._library.rows(self._life.script, table))
+
+    def source_rows(self, requests: int) -> Any:
+        with self._source_after(requests) as past:
+            return self.rows(past)
+
+    @contextlib.contextmanager
+    def _source_after(self, requests: int) -> Iterator[Path]:
         past = self._folder / "past"
         self._life.replay(past, requests)
         try:
-            return self.read(past, scope)
+            yield past
         finally:
             shutil.rmtree(past)
 

@@ -38,6 +38,8 @@ class Mirror(Protocol):
     scope: Scope
     source_url: str
     url: str
+    # It keeps the data that leaves it.
+    retains: bool
 
     def lakemirror(self, *args: str) -> Run:
         """Runs the CLI with this mirror's state."""
@@ -63,7 +65,7 @@ class CliMirror:
         self._home = source.with_name(f"home-of-{self._folder.name}")
         self._home.mkdir()
         self._cli = Cli(self._home, offline_environment())
-        self._flags = flags
+        self._flags, self.retains = flags, "--retain" in flags
 
     def lakemirror(self, *args: str) -> Run:
         return self._cli(*args, "--json", code=None)
@@ -116,7 +118,7 @@ class FunctionMirror:
 
     def __init__(self, running: function.Function, source: Path, scope: Scope, flags: list[str]) -> None:
         self.scope: Scope = scope
-        self._function = running
+        self._function, self.retains = running, "--retain" in flags
         self._source, self._mirror = running.aws.bucket("source"), running.aws.bucket("mirror")
         self.source_url, self.url = self._source.url("t"), self._mirror.url("t")
         self._folder = source.with_name(f"download-of-{source.name}")

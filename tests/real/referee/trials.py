@@ -14,12 +14,15 @@ from typing import cast
 from recording import files_after
 
 from referee import following, listing, lives, mirrors
-from referee.contract import Library, LibraryFault, Rules, Scope, Script
-from referee.following import Failure, Follower
+from referee.contract import Failure, Library, LibraryFault, Rules, Scope, Script
+from referee.following import Follower
 from referee.judging import Judge
 from referee.lives import Life
+from referee.restoring import RETAIN
 from rig import TOOLS, emulator
 
+# Of the seeded lives, this share is followed with a retention, and restored.
+RETAINING = 0.3
 SCOPES: tuple[Scope, ...] = ("timeline", "table")
 
 
@@ -27,8 +30,9 @@ def rules_of(format_name: str) -> Rules:
     return cast(Rules, importlib.import_module(f"{format_name}_lives.rules"))
 
 
-def flags_for(life: Life) -> list[str]:
-    return ["--follow-recreated"] if any(step.recreates for step in life.steps) else []
+def flags_for(life: Life, retains: bool) -> list[str]:
+    recreates = any(step.recreates for step in life.steps)
+    return [*["--follow-recreated"] * recreates, *RETAIN * retains]
 
 
 @dataclass
@@ -93,15 +97,17 @@ class Referee:
             driver = "function" if scope == function_scope else "cli"
             schedule = following.schedule_of(life, scope, round_number)
             source = self._folder / lives.source_name(life.script)
+            is_chosen = random.Random(f"{name} {round_number}").random() < RETAINING
+            flags = flags_for(life, retains=scope == "table" and (is_chosen or not name.isdigit()))
             with self._scratch(), contextlib.ExitStack() as running:
                 source.mkdir()
                 mirror: mirrors.Mirror
                 if driver == "function":
                     mirror = running.enter_context(
-                        mirrors.by_function(self._aws, source, scope, flags_for(life))
+                        mirrors.by_function(self._aws, source, scope, flags)
                     )
                 else:
-                    mirror = mirrors.CliMirror(source, scope, flags_for(life))
+                    mirror = mirrors.CliMirror(source, scope, flags)
                 verdict.counts[f"followed by the {driver} in scope {scope}"] += 1
                 follower = Follower(
                     life, source, mirror, self._rules, self.judge_of(life), verdict.counts

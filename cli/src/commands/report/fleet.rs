@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use indicatif::HumanCount;
 use lakemirror_engine::fleet::Recorded;
+use lakemirror_engine::state::SkippedRecord;
 use lakemirror_engine::subscription::Filter;
 use lakemirror_engine::sweep::Swept;
 use lakemirror_engine::{Location, Scope, TableState};
@@ -15,6 +16,7 @@ use crate::exit::Result;
 use crate::human;
 use crate::output::printable;
 use crate::selection::Selection;
+use crate::skipped;
 
 /// Of each list, the rest is folded away.
 pub const TROUBLES_SHOWN: usize = 8;
@@ -94,6 +96,8 @@ impl Fleet {
             let source = it.record.checkpoint.source.as_ref();
             extent.holds(source, &it.record.mirror, &it.name())
         });
+        let mut skipped = all.skipped(app, &engine).await?;
+        skipped.retain(|it| extent.holds(Some(&it.source), &it.mirror, &skipped::name(it)));
         let mut standings = status::standings(app, &engine, &tables, offline).await?;
         standings.sort_by_key(|it| (urgency(it), Reverse(it.lag())));
         let sweeps = Swept::load_all(engine.state.as_ref()).await?;
@@ -115,7 +119,7 @@ impl Fleet {
             tiles: tiles(&standings),
             troubles: troubled.map(Trouble::new).collect(),
             mirrors: standings.iter().map(Mirror::new).collect(),
-            gaps: gaps(&tables, &sweeps),
+            gaps: gaps(&tables, &skipped, &sweeps),
         })
     }
 }
@@ -220,13 +224,27 @@ impl Mirror {
             },
             last_contact: human::ago(table.last_contact),
             last_scrub: of_replica(human::ago(scrubbed)),
-            restore_window: of_replica("not retained".to_owned()),
+            restore_window: of_replica(match &table.kept {
+                Some(kept) => kept.window(),
+                None => "not retained".to_owned(),
+            }),
         }
     }
 }
 
-fn gaps(tables: &[Recorded], sweeps: &BTreeMap<String, Swept>) -> Vec<Gap> {
+fn gaps(
+    tables: &[Recorded],
+    skipped: &[SkippedRecord],
+    sweeps: &BTreeMap<String, Swept>,
+) -> Vec<Gap> {
     let mut gaps = BTreeMap::<String, Vec<String>>::new();
+    for record in skipped {
+        let alike = gaps.entry(format!(
+            "Skipped: {}",
+            skipped::description(&record.skipped)
+        ));
+        alike.or_default().push(printable(&record.source));
+    }
     let is_shown = |swept: &&Swept| {
         let mut subscriptions = tables.iter().map(|it| &it.record.checkpoint.subscription);
         subscriptions.any(|id| id.as_ref() == Some(&swept.subscription))

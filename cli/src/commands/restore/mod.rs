@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use clap::ArgGroup;
 use futures::{StreamExt, stream};
+use lakemirror_catalog::Move;
 use lakemirror_engine::fleet::table_name;
 use lakemirror_engine::recovery::{Moment, Restored, Wanted};
-use lakemirror_engine::{Budget, Location, Problem, Scope, Subscription, Table};
+use lakemirror_engine::{Budget, CatalogLocation, Location, Problem, Scope, Subscription, Table};
 use serde_json::json;
 
 use crate::app::App;
+use crate::catalogs::{self, SPELLING};
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::{Globs, Pace};
 use crate::progress::Progress;
@@ -23,8 +25,8 @@ const TABLES_AT_ONCE: usize = 4;
 const EXAMPLES: &str = "\
 Examples:
   lakemirror restore ./replica/trips --list
-  lakemirror restore ./replica/trips ./restored --before 20260301143012345  # undo that commit
-  lakemirror restore s3://standby/lake s3://scratch/lake --as-of '2026-03-01 14:30'
+  lakemirror restore ./replica/trips ./restored --before 1h  # as it was an hour ago
+  lakemirror restore s3://standby/lake s3://standby/then --as-of '2027-01-01 14:30'
 
 It needs only the mirror, and leaves it as it is. The new table has the rows of that commit and none
 of the history. It reaches as far back as --retain keeps data. Run it again to resume.";
@@ -51,6 +53,9 @@ pub struct Args {
     /// Print which commit each table would get, and write nothing
     #[arg(long)]
     dry_run: bool,
+    /// Then point this Glue catalog's entries of the tables at the restored ones
+    #[arg(long, value_name = SPELLING, value_parser = catalogs::location, conflicts_with = "list")]
+    catalog: Option<CatalogLocation>,
     #[command(flatten)]
     globs: Globs,
     #[command(flatten)]
@@ -121,7 +126,7 @@ async fn restore(
         (table, result)
     });
     let mut results = results.buffered(TABLES_AT_ONCE);
-    let (mut failed, mut absent, mut restored) = (Vec::new(), Vec::new(), 0);
+    let (mut failed, mut absent, mut moves) = (Vec::new(), 0, Vec::new());
     progress.tables(0, tables.len());
     while let Some((table, result)) = results.next().await {
         let line = Line {
@@ -133,11 +138,15 @@ async fn restore(
         match result {
             Ok(Some(done)) => {
                 line.restored(&done, args.dry_run);
-                restored += 1;
+                moves.push(Move {
+                    from: vec![done.source, line.mirror],
+                    to: line.destination,
+                    format: done.format,
+                });
             }
             Ok(None) if tables.len() > 1 => {
                 line.absent();
-                absent.push(table);
+                absent += 1;
             }
             Ok(None) => {
                 line.failed(&restoration.refusal_of_absent(&table.path).await?);
@@ -148,10 +157,16 @@ async fn restore(
                 failed.push(table.path.as_str());
             }
         }
-        progress.tables(restored + failed.len() + absent.len(), tables.len());
+        progress.tables(moves.len() + failed.len() + absent, tables.len());
     }
     progress.finish();
-    if !args.dry_run {
+    let (restored, writing) = (moves.len(), catalogs::writing(args.dry_run));
+    let is_handed_over = match args.catalog.as_ref().filter(|_| restored > 0) {
+        Some(catalog) => catalogs::hand_over(app, (catalog, writing), &moves, None).await,
+        None => true,
+    };
+    // While its records stay, the same command is let in again, and finishes the catalog.
+    if !args.dry_run && is_handed_over {
         restoration.finish(&failed).await?;
     }
     let verb = if args.dry_run {
@@ -159,7 +174,7 @@ async fn restore(
     } else {
         "restored"
     };
-    let summary = json!({"type": "summary", "tables": tables.len(), "restored": restored, "absent": absent.len(), "failed": failed.len(), "dry_run": args.dry_run});
+    let summary = json!({"type": "summary", "tables": tables.len(), "restored": restored, "absent": absent, "failed": failed.len(), "dry_run": args.dry_run});
     match (app.output.json, tables.len()) {
         (false, 1) => {}
         _ => (app.output).result(
@@ -170,7 +185,7 @@ async fn restore(
             ),
         ),
     }
-    Ok(failed.is_empty() && restored > 0)
+    Ok(failed.is_empty() && restored > 0 && is_handed_over)
 }
 
 /// What is printed of one table.

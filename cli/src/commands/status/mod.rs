@@ -1,3 +1,4 @@
+mod kept;
 mod margin;
 mod probe;
 mod standing;
@@ -119,6 +120,7 @@ pub async fn standings(
 fn print(output: &Output, standings: &[Standing]) {
     let unknown = || "-".to_owned();
     let has_replicas = standings.iter().any(|it| it.scope == Scope::Table);
+    let keeps_data = standings.iter().any(|it| it.kept.is_some());
     let row = |it: &Standing| {
         let mut row = vec![
             it.table.clone(),
@@ -131,6 +133,12 @@ fn print(output: &Output, standings: &[Standing]) {
         ];
         let scrubbed = it.last_scrub.as_ref().and_then(|scrub| scrub.finished);
         row.extend(has_replicas.then(|| human::ago(scrubbed)));
+        if keeps_data {
+            let kept = it.kept.as_ref();
+            let point = kept.and_then(|it| it.oldest_point.clone());
+            row.push(point.unwrap_or_else(unknown));
+            row.push(kept.map_or_else(unknown, |it| human::bytes(it.amount.bytes)));
+        }
         row
     };
     let mut header = vec![
@@ -143,6 +151,9 @@ fn print(output: &Output, standings: &[Standing]) {
         "MIRROR",
     ];
     header.extend(has_replicas.then_some("LAST SCRUB"));
+    if keeps_data {
+        header.extend(["OLDEST POINT", "KEPT"]);
+    }
     output.columns(&header, standings.iter().map(row));
 
     let mut states = BTreeMap::new();

@@ -11,6 +11,7 @@ use lakemirror_engine::{
 };
 use serde::Serialize;
 
+use super::kept::Kept;
 use super::margin;
 use crate::app::App;
 use crate::clock::now;
@@ -48,6 +49,8 @@ pub struct Standing {
     /// Only for a table that does not keep up, and whose source was asked.
     #[serde(serialize_with = "margin::serialize")]
     pub margin: Option<Margin>,
+    /// Only for a replica with a retention.
+    pub kept: Option<Kept>,
 }
 
 impl Standing {
@@ -83,6 +86,7 @@ impl Standing {
             last_scrub: checkpoint.scrubs.last.clone(),
             unfinished_scrub: checkpoint.scrubs.unfinished.clone(),
             margin: None,
+            kept: checkpoint.kept.as_ref().map(Kept::of),
         };
         if !idle {
             standing.set_behind_since(checkpoint.behind_since);

@@ -74,7 +74,11 @@ pub async fn run(args: Args, app: &App) -> Result {
     let mut tables: BTreeMap<String, Table> = BTreeMap::new();
     let mut skipped = Vec::new();
     if let Some(source) = &source {
-        let pair = args.globs.narrow(Subscription::new(source.clone(), mirror.clone(), Scope::default()));
+        let pair = args.globs.narrow(Subscription::new(
+            source.clone(),
+            mirror.clone(),
+            Scope::default(),
+        ));
         let coverage = app.stateless.coverage(&pair).await?;
         skipped = skipped::records(&pair, coverage.skipped);
         let found = coverage.found;

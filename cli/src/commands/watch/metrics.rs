@@ -42,6 +42,16 @@ const OF_EACH_TABLE: &[TableMetric] = &[
         |it| Some(it.standing.last_scrub.as_ref()?.mended as f64),
     ),
     (
+        "oldest_restore_point_timestamp_seconds",
+        "The table can be restored as it was at this time, and at any later one.",
+        |it| it.standing.kept.as_ref()?.oldest_point_time.map(seconds),
+    ),
+    (
+        "kept_bytes",
+        "Data that has left the replica and is kept.",
+        |it| Some(it.standing.kept.as_ref()?.amount.bytes as f64),
+    ),
+    (
         "margin_seconds",
         "About how much longer the source can commit before it removes what the mirror lacks.",
         |it| Some(it.standing.margin?.left().as_secs_f64()),

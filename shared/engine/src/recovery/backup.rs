@@ -65,6 +65,8 @@ pub struct Backup {
     pub(super) holdings: Arc<Holdings>,
     pub(super) marker: Option<Marker>,
     pasts: Vec<Box<dyn Past>>,
+    /// The name of each past's format.
+    formats: Vec<&'static str>,
     /// Oldest first, each with its past and its index there.
     points: Vec<(Point, usize, usize)>,
 }
@@ -104,6 +106,7 @@ impl Engine {
             holdings: Arc::new(holdings),
             marker,
             pasts: Vec::new(),
+            formats: Vec::new(),
             points: Vec::new(),
         };
         for generation in 1..=backup.holdings.generation {
@@ -114,6 +117,7 @@ impl Engine {
                 let (number, points) = (backup.pasts.len(), past.points().iter().enumerate());
                 (backup.points).extend(points.map(|(index, it)| (it.clone(), number, index)));
                 backup.pasts.push(past);
+                backup.formats.push(format.name());
                 break;
             }
         }
@@ -148,6 +152,16 @@ impl Backup {
 
     pub(super) fn point(&self, point: usize) -> &Point {
         &self.points[point].0
+    }
+
+    pub(super) fn format_of(&self, point: usize) -> &'static str {
+        self.formats[self.points[point].1]
+    }
+
+    /// Without a marker, the table is its own source.
+    pub(super) fn source(&self) -> Location {
+        let marked = self.marker.as_ref().map(|it| it.source.clone());
+        marked.unwrap_or_else(|| self.holdings.reader().location())
     }
 
     /// Of several commits with one name, it is the newest generation's that still stands.

@@ -60,6 +60,10 @@ pub struct Restoration<'a> {
 #[non_exhaustive]
 pub struct Restored {
     pub point: Point,
+    /// The table that the replica mirrors.
+    pub source: Location,
+    /// [`crate::Format::name`], of the table as it was then.
+    pub format: String,
     /// The whole table.
     pub size: Amount,
     /// What this run wrote of it.
@@ -121,8 +125,7 @@ impl Engine {
 impl Restoration<'_> {
     /// What restoring the table at `path` would make. `None` if it had no commit by then.
     pub async fn preview(&self, path: &str) -> Result<Option<Restored>> {
-        let prepared = self.prepare(path).await?;
-        Ok(prepared.map(|(point, recipe)| outcome(point, recipe, Amount::default())))
+        Ok(self.prepare(path).await?.map(|(restored, _)| restored))
     }
 
     /// Why a table for which [`Restoration::preview`] says `None` cannot be restored.
@@ -137,12 +140,13 @@ impl Restoration<'_> {
         let writer = Writer::open(self.engine, self.budget, Some(&mirror), &destination, "")?;
         let mut moved = String::new();
         for _ in 0..LISTINGS {
-            let Some((point, recipe)) = self.prepare(path).await? else {
+            let Some((restored, recipe)) = self.prepare(path).await? else {
                 return Ok(None);
             };
             let written = async {
                 self.record(REQUEST, &self.request).await?;
-                self.record(&record_of(path), &Begun::with(&point)).await?;
+                self.record(&record_of(path), &Begun::with(&restored.point))
+                    .await?;
                 self.write(&writer, &recipe).await
             };
             match written.await {
@@ -152,7 +156,10 @@ impl Restoration<'_> {
                         files: totals.copied,
                         bytes: totals.bytes,
                     };
-                    return Ok(Some(outcome(point, recipe, written)));
+                    return Ok(Some(Restored {
+                        written,
+                        ..restored
+                    }));
                 }
                 Err(Halt::Missing(mut keys)) => moved = keys.pop().unwrap_or_default(),
                 Err(halt) => return Err(halt.into_problem(&destination)),
@@ -187,7 +194,7 @@ impl Restoration<'_> {
         self.engine.backup(&self.request.mirror.join(path)).await
     }
 
-    async fn prepare(&self, path: &str) -> Result<Option<(Point, Recipe)>> {
+    async fn prepare(&self, path: &str) -> Result<Option<(Restored, Recipe)>> {
         let backup = self.backup(path).await?;
         let point = match read_record::<Begun>(&self.root.reader(), &record_of(path)).await? {
             None => backup.choose(&self.request.wanted).await?,
@@ -209,7 +216,15 @@ impl Restoration<'_> {
             return Ok(None);
         };
         let recipe = backup.recipe(point).await?;
-        Ok(Some((backup.point(point).clone(), recipe)))
+        let restored = Restored {
+            point: backup.point(point).clone(),
+            source: backup.source(),
+            format: backup.format_of(point).to_owned(),
+            size: recipe.amount,
+            written: Amount::default(),
+            warnings: recipe.warnings.clone(),
+        };
+        Ok(Some((restored, recipe)))
     }
 
     async fn write(&self, writer: &Writer<'_>, recipe: &Recipe) -> Result<(), Halt> {
@@ -236,15 +251,6 @@ impl Restoration<'_> {
     async fn record(&self, name: &str, value: &impl Serialize) -> Result<(), Halt> {
         let piece = Piece::bytes(record_key(name), serde_json::json!(value).to_string());
         self.root.place(&piece).await
-    }
-}
-
-fn outcome(point: Point, recipe: Recipe, written: Amount) -> Restored {
-    Restored {
-        point,
-        size: recipe.amount,
-        written,
-        warnings: recipe.warnings,
     }
 }
 

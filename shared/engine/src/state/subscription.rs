@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::{Scope, Settings};
 use crate::problem::{Problem, Result};
+use crate::state::catalogs::Catalogs;
 use crate::state::kept::seconds::LONGEST;
 use crate::state::skipped::SkippedRecord;
-use crate::state::catalogs::Catalogs;
 use crate::state::store::{StateStore, TableRecord, load_all, load_each};
 use crate::storage::location::Location;
 use crate::storage::reserved::short_digest;

@@ -38,6 +38,11 @@ final class Reading {
     return facets;
   }
 
+  Object rowsAlone() {
+    facet("rows", () -> rows(lake.open().newReadBuilder()));
+    return facets.get("rows");
+  }
+
   private void branch(String branch, boolean withData) {
     facet(branch + ": tags", () -> lake.names(branch, "tag"));
     facet(branch + ": schemas", () -> lake.ids(branch, "schema"));

@@ -34,6 +34,7 @@ public final class Server {
     return switch ((String) request.get("do")) {
       case "write" -> new Life(lake).live((List<Map<String, Object>>) request.get("operations"));
       case "read" -> new Reading(lake).facets(request.get("scope").equals("table"));
+      case "rows" -> new Reading(lake).rowsAlone();
       default -> new Life(lake).carryOn();
     };
   }

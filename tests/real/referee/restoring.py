@@ -1,0 +1,87 @@
+"""Restores every point of a replica that keeps its data, and compares it with the source of then."""
+
+import shutil
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from referee import listing
+from referee.contract import Commit, Failure, Files, Rules
+from referee.judging import Judge, is_error
+from referee.lives import Life
+from referee.mirrors import Mirror
+
+RETAIN = ["--retain", "1d"]
+
+
+class Restorer:
+    """Without a `judge` it checks which points there are, but not their rows."""
+
+    def __init__(
+        self, life: Life, mirror: Mirror, rules: Rules, judge: Judge | None, counts: Counter[str]
+    ) -> None:
+        self._mirror, self._rules, self._judge, self._counts = mirror, rules, judge, counts
+        self._ops = life.ops
+        # The requests that completed each commit. Hudi may run a compaction twice under one time.
+        self._completions: dict[Commit, list[int]] = {}
+        for requests, op in enumerate(self._ops, 1):
+            if commit := rules.commit_made(op):
+                self._completions.setdefault(commit, []).append(requests)
+        # When a pass last left each commit as the replica's newest.
+        self._shown: dict[Commit, float] = {}
+
+    def note_in_sync(self, requests: int, source: Files) -> None:
+        for commit, (first, *_) in reversed(self._completions.items()):
+            op = self._ops[first - 1]
+            if first <= requests and commit.is_on_main and source.get(op.key) == op.data:
+                self._shown[commit] = time.time()
+                return
+
+    def check(self, scratch: Path) -> None:
+        """Raises Failure. The older half of the window then expires, and the rest must stay as it was."""
+        points = self._points(must_have=list(self._shown))
+        whole = {commit: self._restore(point, scratch, self._judge) for commit, point in points.items()}
+        self._counts["points restored"] += len(whole)
+        if len(self._shown) < 2:
+            return
+        window = time.time() - sorted(self._shown.values())[len(self._shown) // 2 - 1]
+        mirror = self._mirror
+        retain = ("--retain", f"{round(window * 1000)}ms")
+        mirror.lakemirror("sync", mirror.source_url, mirror.url, "--scope", "table", *retain)
+        horizon = time.time() - window + 0.001
+        remaining = self._points(must_have=[it for it, shown in self._shown.items() if shown > horizon])
+        for commit, point in remaining.items():
+            if self._restore(point, scratch, None) != whole.get(commit):
+                raise Failure("restore after an expiry", point)
+        self._counts["points restored again after an expiry"] += len(remaining)
+        self._counts["points expired"] += len(whole) - len(remaining)
+
+    def _points(self, must_have: list[Commit]) -> dict[Commit, Any]:
+        run = self._mirror.lakemirror("restore", self._mirror.url, "--list")
+        points = {self._rules.commit_listed(it): it for it in run.json if it["type"] == "point"}
+        if run.code or (lacking := [it for it in must_have if it not in points]):
+            gaps = [it for it in run.json if it["type"] == "gap"]
+            raise Failure("restore --list", run.stderr if run.code else f"it lacks {lacking}: {gaps}")
+        return points
+
+    def _restore(self, point: Any, table: Path, judge: Judge | None) -> Files:
+        run = self._mirror.lakemirror("restore", self._mirror.url, str(table), "--as-of", point["point"])
+        if run.code:
+            raise Failure("restore", run.stderr)
+        try:
+            if judge:
+                self._compare_rows(point, table, judge)
+            return listing.files_in(table)
+        finally:
+            shutil.rmtree(table)
+
+    def _compare_rows(self, point: Any, table: Path, judge: Judge) -> None:
+        found, expected = judge.rows(table), []
+        for requests in self._completions[self._rules.commit_listed(point)]:
+            expected.append(judge.source_rows(requests))
+            if found == expected[-1] or is_error(expected[-1]):
+                name = "unreadable in the source" if is_error(expected[-1]) else "with the source's rows"
+                self._counts[f"restored points {name}"] += 1
+                return
+        raise Failure("restored rows", f"{point}: {found} in place of {expected}")
