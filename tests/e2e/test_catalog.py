@@ -378,3 +378,19 @@ def test_the_function_goes_on_in_another_invocation_and_counts_problems(
         glue.before = lambda *_: None
         assert deployed.handle(first).metric("CatalogProblems") == [0]
     assert locations(standby, "sales", "a") == hudi_locations(mirror.url("t"))
+
+
+def test_a_restore_takes_the_catalog_with_it_and_finishes_that_when_repeated(cli, glue, home, lake):
+    restored = lake.mirror.with_name("then")
+    command = ("restore", lake.mirror, restored, "--as-of", "2100-01-01", "--json", "--catalog")
+    glue.take_writes()
+    assert results(cli(*command, f"glue://{HOME}", "--dry-run")) == {"sales.rides": "updated"}
+    assert not glue.take_writes() and not restored.exists()
+    assert "no entry there names" in cli(*command, f"glue://{STANDBY}", code=1).stderr
+
+    assert results(cli(*command, f"glue://{HOME}")) == {"sales.rides": "updated"}
+    assert locations(home, "sales", "rides") == hudi_locations(f"{restored}/db/trips")
+    entry = stored(glue, HOME).table["Parameters"]
+    assert entry["hudi.metadata-listing-enabled"] == "FALSE"
+    assert home.get_database(Name="sales")["Database"]["LocationUri"] == f"{lake.source}/db"
+    assert not (restored / ".lakemirror").exists()

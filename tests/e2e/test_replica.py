@@ -5,24 +5,12 @@ import shutil
 
 import pytest
 import recording
-from hudi import HudiTableBuilder
 
+from rig.readers import as_recorded, read
 from rig.tables import corpus_tables, unzip_table
 
 # hudi-rs cannot read these steps, counted from 1, from the source either.
 UNREADABLE = {"v6_mor": {13}, "upgrade_v6_v8": {8, 9}, "upgrade_v6_v9": {9, 10}}
-
-
-def read(table):
-    batches = HudiTableBuilder.from_base_uri(str(table)).build().read()
-    return sorted((row for batch in batches for row in batch.to_pylist()), key=repr)
-
-
-def as_recorded(rows):
-    plain = (
-        {name: value for name, value in row.items() if not name.startswith("_hoodie_")} for row in rows
-    )
-    return sorted(plain, key=lambda row: row["id"])
 
 
 @pytest.mark.parametrize("name", recording.names())
