@@ -5,7 +5,7 @@ import shutil
 
 import real_paimon
 
-from rig.backups import KEEPING, follow, kept_files, listed
+from rig.backups import KEEPING, follow, kept_files
 from rig.lakes import recorded, stamps
 from rig.tables import folder_files, without_reserved
 
@@ -20,6 +20,10 @@ def base_files(files):
     return {key for key in files if key.startswith("city=") and key.endswith(".parquet")}
 
 
+def ever_committed(table, steps):
+    return {op.key for it in table.steps[:steps] if "failed" not in it.label for op in it.ops if op.data}
+
+
 def superseded(files):
     """Of a copy-on-write table's base files, those that are not the newest of their group."""
     newest = {key.split("_")[0]: key for key in sorted(base_files(files), key=lambda it: it[-25:])}
@@ -28,15 +32,16 @@ def superseded(files):
 
 def test_a_superseded_file_is_named_wherever_it_is_until_it_is_purged(lakemirror, tmp_path):
     table = recorded("v9_cow")
-    followed = follow(lakemirror, table, tmp_path, 3)
-    pair, point = (followed.source, followed.replica), followed.steps[2][1]
-    old = superseded(table.files(3))
+    followed = follow(lakemirror, table, tmp_path, 4)
+    pair, point = (followed.source, followed.replica), followed.steps[3][1]
+    old, present = superseded(ever_committed(table, 4)), table.files(4)
+    places = {key: ("source", "replica") if key in present else ("kept",) for key in old}
     assert remnants(lakemirror, *pair, followed.steps[0][1], code=0) == set()
-    assert remnants(lakemirror, *pair, point) == {(it, key) for it in ("source", "replica") for key in old}
+    assert remnants(lakemirror, *pair, point) == {(it, key) for key in old for it in places[key]}
 
-    for step in table.steps[3:10]:
+    for step in table.steps[4:11]:
         step.apply(followed.source)
-    assert remnants(lakemirror, *pair, point) == {("replica", key) for key in old}
+    assert remnants(lakemirror, *pair, point) == {(places[key][-1], key) for key in old}
     lakemirror("sync", *pair, *KEEPING)
     assert remnants(lakemirror, *pair, point) == {("kept", key) for key in old}
     assert "it is kept until 20" in lakemirror("verify", *pair, "--erased-before", point, code=1).stdout
@@ -60,27 +65,28 @@ def test_a_superseded_file_is_named_wherever_it_is_until_it_is_purged(lakemirror
 
 
 def test_what_was_set_aside_goes_only_when_that_is_asked_for(lakemirror, tmp_path):
-    followed = follow(lakemirror, recorded("v6_restore"), tmp_path)
-    pair = (followed.source, followed.replica)
+    followed = follow(lakemirror, recorded("v9_cow"), tmp_path, 1)
+    pair, lost = (followed.source, followed.replica), min(followed.source.glob("city=*/*.parquet"))
+    content = lost.read_bytes()
+    lost.unlink()
+    lakemirror("resync", followed.replica, "--yes")
     run = lakemirror("purge", followed.replica, "--older-than", "0", "--yes")
     assert "only --set-aside removes" in run.stderr
-    assert "set_aside" in {place for place, _ in remnants(lakemirror, *pair, "2100-01-01")}
-    assert any(it["undone"] for it in listed(lakemirror, followed.replica))
+    assert content in folder_files(followed.replica).values()
+    shutil.rmtree(followed.source / ".hoodie")
+    assert ("set_aside", str(lost.relative_to(pair[0]))) in remnants(lakemirror, *pair, "now")
     lakemirror("purge", followed.replica, "--older-than", "0", "--set-aside", "--yes")
-    run = lakemirror("verify", *pair, "--erased-before", "2100-01-01", "--json", code=None)
-    assert {it["place"] for it in run.json if it["type"] == "remnant"} <= {"source", "replica"}
-    assert not any(it["undone"] for it in listed(lakemirror, followed.replica))
-    lakemirror("verify", *pair, "--deep")
+    assert content not in folder_files(followed.replica).values()
 
 
 def test_paimon_names_what_an_expiry_removed_and_the_replica_keeps(lakemirror, tmp_path):
     table = real_paimon.load("keyed")
     followed = follow(lakemirror, table, tmp_path)
-    written = {op.key for step in table.steps for op in step.ops if "bucket-" in op.key}
+    written = {op.key for step in table.steps for op in step.ops}
     found = remnants(lakemirror, followed.source, followed.replica, followed.steps[-1][1])
     kept = {key for place, key in found if place == "kept"}
     assert kept and kept <= written - table.files().keys()
-    assert len(kept) == len([it for it in kept_files(followed.replica) if "bucket-" in str(it)])
+    assert len(kept) == len(kept_files(followed.replica))
 
 
 def test_only_the_replica_of_a_dropped_table_can_be_retired(lakemirror, tmp_path):
@@ -102,10 +108,11 @@ def test_old_versions_in_a_versioned_bucket_remain(lakemirror, source_bucket, mi
         Bucket=mirror_bucket.name, VersioningConfiguration={"Status": "Enabled"}
     )
     table, pair = recorded("v9_cow"), (source_bucket.url("t"), mirror_bucket.url("t"))
-    for steps in (table.steps[:3], table.steps[3:10]):
+    for steps in (table.steps[:4], table.steps[4:11]):
         source_bucket.apply([op for step in steps for op in step.ops], "t")
         lakemirror("sync", *pair, "--scope", "table")
-    third = next(op.key for op in table.steps[2].ops if op.key.endswith(".commit")).split("/")[-1][:17]
+    commit = [op.key for op in table.steps[3].ops if op.key.endswith(".commit")][-1]
+    third = commit.split("/")[-1][:17]
     assert remnants(lakemirror, *pair, third) == {
-        ("old_version", key) for key in superseded(table.files(3))
+        ("old_version", key) for key in superseded(table.files(4))
     }

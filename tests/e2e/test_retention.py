@@ -118,7 +118,7 @@ def test_keeping_follows_the_commit_and_costs_one_copy_a_file(
     paths = [it.path for it in writes["keeping"]]
     keeps = [number for number, path in enumerate(paths) if "/.lakemirror/kept/" in path]
     assert len(keeps) == len(cleaned) == len(writes["keeping"]) - len(writes["plain"]) > 0
-    commits = [n for n, it in enumerate(paths) if "/metadata/" not in it and it.endswith(".commit")]
+    commits = [n for n, it in enumerate(paths) if "/metadata/" not in it and ".commit?" in it]
     assert max(commits) < min(keeps)
 
 

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use lakemirror_engine::fleet::{Recorded, Target, table_name};
 use lakemirror_engine::recovery::Repair;
+use lakemirror_engine::verification::Finding;
 use lakemirror_engine::{Amount, Budget, Engine, Location, Problem, Scope, Subscription, Table};
 use serde_json::json;
 
@@ -15,8 +16,8 @@ use crate::progress::Progress;
 use crate::stop::Stop;
 use crate::tables::{mirrored_tables, no_tables};
 
-/// One loss can hide another: without its properties, nothing of a table can be compared.
-const ROUNDS: usize = 4;
+const BEYOND_REPAIR: &str = "If it is damaged, delete it and repair again; `lakemirror resync` \
+    accepts the source as it is";
 /// For each table; `--dry-run` and `--json` have them all.
 const KEYS_SHOWN: usize = 20;
 
@@ -69,29 +70,16 @@ pub async fn run(args: Args, app: &App) -> Result {
         .stateless
         .clone()
         .with_concurrency(args.pace.suited_to(&repairing.pair).writes());
-    let (mut open, mut repaired) = (Vec::from_iter(&tables), Vec::new());
-    let mut budget = None;
-    for round in 0..=ROUNDS {
-        let losses = repairing.list_losses(&open, round == 0).await?;
-        if args.dry_run || losses.is_empty() {
-            break;
-        }
-        if round == ROUNDS {
-            let cause = "objects keep going from it as they are put back";
-            let remedy = "Stop whatever deletes them, and repair again";
-            return Err(Problem::refused(&repairing.pair.source, cause, remedy).into());
-        }
-        repairing.ask(&losses)?;
-        let budget = match &mut budget {
-            Some(budget) => budget,
-            none => none.insert(Budget {
-                stop: Stop::on_signal(&app.output)?.flag,
-                ..Budget::unlimited("repair")
-            }),
-        };
-        open = repairing.put_back(&engine, losses, budget).await;
-        repaired.extend(open.iter().filter(|_| round == 0));
+    let losses = repairing.list_losses(&tables).await?;
+    if args.dry_run || losses.is_empty() {
+        return Ok(Exit::success_if(repairing.is_well));
     }
+    repairing.ask(&losses)?;
+    let budget = Budget {
+        stop: Stop::on_signal(&app.output)?.flag,
+        ..Budget::unlimited("repair")
+    };
+    let repaired = repairing.put_back(&engine, losses, &budget).await;
     let has_ended_holds = repaired.is_empty() || repairing.end_holds(&repaired).await?;
     Ok(Exit::success_if(repairing.is_well && has_ended_holds))
 }
@@ -107,11 +95,7 @@ impl Repairing<'_> {
     }
 
     /// Prints what each table has lost, and returns those that the mirror can help.
-    async fn list_losses<'t>(
-        &mut self,
-        tables: &[&'t Table],
-        is_first: bool,
-    ) -> Result<Vec<(&'t Table, Repair)>> {
+    async fn list_losses<'t>(&mut self, tables: &'t [Table]) -> Result<Vec<(&'t Table, Repair)>> {
         let (output, mut losses) = (&self.app.output, Vec::new());
         for table in tables {
             let (name, source, mirror) = self.sides(table);
@@ -122,26 +106,17 @@ impl Repairing<'_> {
                     continue;
                 }
             };
+            for Finding { key, detail, .. } in &repair.beyond_repair {
+                let cause = format!("{detail}, and no object that the source lacks mends that");
+                self.failed(
+                    table,
+                    &Problem::refused(source.join(key), cause, BEYOND_REPAIR),
+                );
+            }
             let amount = repair.amount();
             if amount.files == 0 {
-                for finding in &repair.beyond_repair {
-                    let cause = format!(
-                        "{}, and no object that the source lacks mends that",
-                        finding.detail
-                    );
-                    let remedy = "If it is damaged, delete it and repair again; `lakemirror resync` accepts the source as it is";
-                    self.failed(
-                        table,
-                        &Problem::refused(source.join(&finding.key), cause, remedy),
-                    );
-                }
-                if is_first && repair.beyond_repair.is_empty() {
-                    self.print(
-                        table,
-                        "whole",
-                        amount,
-                        format_args!("{name} has lost nothing"),
-                    );
+                if repair.beyond_repair.is_empty() {
+                    self.print(table, "whole", amount, format!("{name} has lost nothing"));
                 }
                 continue;
             }
@@ -169,7 +144,7 @@ impl Repairing<'_> {
             if let Some(more @ 1..) = amount.files.checked_sub(shown as u64) {
                 output.line(format_args!("  and {more} more"));
             }
-            losses.push((*table, repair));
+            losses.push((table, repair));
         }
         Ok(losses)
     }

@@ -7,7 +7,7 @@ use lakemirror_engine::past::{Holdings, Past};
 use lakemirror_engine::plan::StepKind;
 use lakemirror_engine::promotion::{CatalogTerms, Commit, Promotion, PromotionOptions};
 use lakemirror_engine::store::{ListRequest, Page};
-use lakemirror_engine::verification::{Check, LeftBehind};
+use lakemirror_engine::verification::{Check, LeftBehind, Writers};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
 use crate::layout::Tier;
@@ -117,7 +117,11 @@ impl Format for Paimon {
     }
 
     async fn verify(&self, check: Check<'_>) -> Result<()> {
-        crate::verify::verify(check, None).await
+        crate::verify::verify(check, Writers::MayBeAtWork, None).await
+    }
+
+    async fn verify_given(&self, check: Check<'_>, writers: Writers) -> Result<()> {
+        crate::verify::verify(check, writers, None).await
     }
 
     async fn account(
@@ -125,7 +129,7 @@ impl Format for Paimon {
         check: Check<'_>,
         left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
     ) -> Result<()> {
-        crate::verify::verify(check, Some(left_behind)).await
+        crate::verify::verify(check, Writers::MayBeAtWork, Some(left_behind)).await
     }
 
     async fn promotion(&self, mirror: &Reader, _: PromotionOptions) -> Result<Promotion> {

@@ -213,7 +213,7 @@ impl Scrub<'_> {
                 "the source has lost this file, which {} needs",
                 root.label()
             ),
-            "Copy it back from the mirror, drop its partition in the source, or run `lakemirror promote`",
+            "Run `lakemirror repair` to put it back, drop its partition in the source, or run `lakemirror promote`",
         )
     }
 }

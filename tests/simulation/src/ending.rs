@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::excuse::Excuse;
 use crate::model::{Ending, Verdict};
 use crate::world::World;
-use crate::{delivery, invocation};
+use crate::{delivery, invocation, retention};
 
 /// No store lets a writer take back a request, so a stalled one can bring an old history file.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,11 @@ pub(crate) async fn live(world: &Arc<World>) -> Verdict {
     delivery::sweep(world).await;
     world.rest().await?;
     check_end(world, true).await?;
-    check_nothing_is_left(world).await
+    check_nothing_is_left(world).await?;
+    match world.subscription.retain {
+        Some(window) => retention::check_points(world, window).await,
+        None => Ok(()),
+    }
 }
 
 async fn check_end(world: &World, swept: bool) -> Verdict {
@@ -60,14 +64,14 @@ async fn check_nothing_is_left(world: &Arc<World>) -> Verdict {
     let (writes, additions) = {
         let mut ledger = world.ledger();
         ledger.scrubs = ScrubSchedule::Once(world.clock.now());
-        (ledger.tally.writes, ledger.additions)
+        (ledger.tally.writes - ledger.expired, ledger.additions)
     };
     let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
     invocation::send(world, vec![Trigger::Work(full)], Instant::now());
     world.rest().await?;
     let ledger = world.ledger();
     let only_prunes = ledger.wrote_after_lease && ledger.additions == additions;
-    match ledger.tally.writes - writes {
+    match ledger.tally.writes - ledger.expired - writes {
         0 => Ok(()),
         _ if ledger.excuses.grant(WriteAfterLease, only_prunes) => Ok(()),
         _ if ledger.mended > 0 && ledger.model.excuses_mending() => Ok(()),

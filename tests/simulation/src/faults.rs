@@ -26,6 +26,8 @@ pub struct Faults {
     pub sweeps: u64,
     /// Zero for no scrubs before the end. A sweep starts those that are due.
     pub scrub_period: Duration,
+    /// In scope `table`, for how long data is kept.
+    pub retention: Option<Duration>,
 
     pub slow_request: u64,
     /// A page of a listing ends early, or is empty, and has a token for the rest.
@@ -97,6 +99,8 @@ impl Faults {
                     throttled: rng.pick(&[300, 1000]),
                 }
             }),
+            // By the last sweep, all that was kept has expired, or a part, or nothing.
+            retention: (rng.percent(20)).then(|| Duration::from_secs(rng.pick(&[10, 135, 86_400]))),
         }
     }
 

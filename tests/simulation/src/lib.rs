@@ -12,6 +12,7 @@ mod hudi;
 mod invocation;
 mod model;
 mod paimon;
+mod retention;
 mod rng;
 mod run;
 mod saboteur;

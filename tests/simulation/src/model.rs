@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lakemirror_engine::{Checkpoint, Format, Scope};
+use lakemirror_engine::past::Point;
+use lakemirror_engine::{Checkpoint, Format, Scope, reserved};
 
 use crate::excuse::Granted;
 use crate::rng::Rng;
@@ -50,6 +51,13 @@ pub struct MirrorWrite<'a> {
     pub played_at_start: usize,
 }
 
+impl MirrorWrite<'_> {
+    /// It removes kept data, which the harness judges by the clock.
+    pub(crate) fn is_expiry(&self) -> bool {
+        self.after.is_none() && self.key.starts_with(reserved::KEPT)
+    }
+}
+
 /// The script is over and the queue is empty.
 pub struct Ending<'a> {
     pub source: &'a Files,
@@ -82,6 +90,26 @@ pub trait Model: Send + 'static {
 
     /// The mirror must have converged, or be held for a good reason.
     fn check_end(&self, ending: &Ending<'_>) -> Verdict;
+
+    /// Whether a retention must keep what the replica has at `key`.
+    fn holds_rows(&self, _key: &str) -> bool {
+        false
+    }
+
+    /// A name for the commit that a reader of the replica now gets.
+    fn newest_commit(&self) -> Option<String> {
+        None
+    }
+
+    /// Judges a table that was restored as of `point`, and returns the name of its commit.
+    fn check_restored(&self, point: &Point, _table: &Files) -> Result<String, String> {
+        Err(format!("the model has no commit {}", point.id))
+    }
+
+    /// Whether a commit that the replica showed may be no point to restore.
+    fn excuses_absence(&self, _commit: &str) -> bool {
+        false
+    }
 
     /// Whether the source lost something that passes go by, so that only a scrub could find the rest.
     fn excuses_mending(&self) -> bool {

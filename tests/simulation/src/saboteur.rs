@@ -102,6 +102,10 @@ impl Format for TamperedFormat {
         self.honest.is_write_once(key)
     }
 
+    fn is_data(&self, key: &str) -> bool {
+        self.honest.is_data(key)
+    }
+
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {
         self.honest.step_kind(stage)
     }

@@ -20,6 +20,8 @@ pub struct Tally {
     pub faults: u64,
     /// Writes to a mirror that had been a table, and was none at that moment.
     pub offline_writes: u64,
+    /// Each was compared with the source of its time.
+    pub restored_points: u64,
     /// How many seeds needed each excuse.
     pub excused: BTreeMap<Granted, u64>,
 }
@@ -48,6 +50,7 @@ impl AddAssign for Tally {
         self.writes += other.writes;
         self.faults += other.faults;
         self.offline_writes += other.offline_writes;
+        self.restored_points += other.restored_points;
         for (excuse, seeds) in other.excused {
             *self.excused.entry(excuse).or_default() += seeds;
         }
@@ -58,12 +61,13 @@ impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} seeds, {} invocations, {} requests, {} checked writes ({} offline), {} faults",
+            "{} seeds, {} invocations, {} requests, {} checked writes ({} offline), {} restored points, {} faults",
             self.seeds,
             self.invocations,
             self.requests,
             self.writes,
             self.offline_writes,
+            self.restored_points,
             self.faults
         )?;
         let mut excused = self.excused.iter();

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use lakemirror_engine::memory::{MemoryState, MemoryStorage};
-use lakemirror_engine::{Clock, Format, Location, ScrubSchedule, Subscription, Table, Time};
+use lakemirror_engine::{
+    Clock, Format, Location, Scope, ScrubSchedule, Subscription, Table, Time, reserved,
+};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::excuse::Excuses;
 use crate::faults::Faults;
 use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
+use crate::retention::Keeping;
 use crate::rng::Rng;
 use crate::saboteur::Saboteur;
 use crate::tally::Tally;
@@ -64,7 +67,10 @@ pub(crate) struct Ledger {
     pub wrote_after_lease: bool,
     /// How many of the writes were no deletes.
     pub additions: u64,
+    /// How many removed kept data, which time alone can call for.
+    pub expired: u64,
     pub excuses: Excuses,
+    pub keeping: Keeping,
     /// What the next invocation is deployed with.
     pub scrubs: ScrubSchedule,
     /// Objects that scrubs wrote, in passes that lived to report it.
@@ -88,6 +94,7 @@ impl World {
         let subscription = Subscription {
             follow_recreated: setup.follows_recreated,
             settings: faults.settings,
+            retain: faults.retention.filter(|_| setup.scope == Scope::Table),
             ..Subscription::new(
                 Location::s3("source", ""),
                 Location::s3("mirror", ""),
@@ -124,7 +131,9 @@ impl World {
                 lost_messages: false,
                 wrote_after_lease: false,
                 additions: 0,
+                expired: 0,
                 excuses: Excuses::default(),
+                keeping: Keeping::default(),
                 scrubs,
                 mended: 0,
                 trace: Vec::new(),
@@ -210,18 +219,24 @@ impl World {
             let ledger = &mut *self.ledger();
             ledger.tally.writes += 1;
             ledger.additions += u64::from(after.is_some());
+            ledger.expired += u64::from(after.is_none() && key.starts_with(reserved::KEPT));
             let before = match &after {
                 Some(bytes) => ledger.mirror.insert(key.to_owned(), bytes.clone()),
                 None => ledger.mirror.remove(key),
             };
-            ledger.model.check_write(&MirrorWrite {
+            let write = MirrorWrite {
                 key,
                 before: before.as_ref(),
                 after: after.as_ref(),
                 mirror: &ledger.mirror,
                 played: ledger.played,
                 played_at_start,
-            })
+            };
+            let verdict = ledger.model.check_write(&write);
+            let timing = (self.subscription.retain).map(|window| (self.clock.now(), window));
+            verdict.and(timing.map_or(Ok(()), |timing| {
+                (ledger.keeping).check_write(ledger.model.as_ref(), &write, timing)
+            }))
         };
         let verb = if after.is_some() {
             "writing"

@@ -22,7 +22,7 @@ pub fn for_all(verifier: &Verifier<'_>, verified: &[Verified], is_whole_root: bo
     for table in verified.iter().filter(|it| it.problem.is_none()) {
         let (name, findings) = (&table.name, table.tally.findings);
         if findings.source_damage > 0 {
-            advice.push(format!("Repair the source of {name} first, from the mirror if that has the files: a resync accepts the source as it is."));
+            advice.push(format!("Repair the source of {name} first, with `lakemirror repair` if the mirror has the files: a resync accepts the source as it is."));
         }
         if findings.mirror_damage > 0 {
             advice.push(for_mirror(verifier, table));

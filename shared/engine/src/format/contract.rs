@@ -12,7 +12,7 @@ use crate::format::packed::PackedHistory;
 use crate::format::past::Past;
 use crate::format::plan::{Plan, Stage, StepKind};
 use crate::format::promotion::{CatalogTerms, Commit, Promotion, PromotionOptions};
-use crate::format::verification::{Check, LeftBehind};
+use crate::format::verification::{Check, LeftBehind, Writers};
 use crate::problem::{Problem, Result};
 use crate::storage::holdings::Holdings;
 use crate::storage::reader::Reader;
@@ -149,6 +149,12 @@ pub trait Format: Send + Sync {
         check: Check<'_>,
         _left_behind: &(dyn Fn(LeftBehind) + Send + Sync),
     ) -> Result<()> {
+        self.verify(check).await
+    }
+
+    /// As [`Format::verify`]. Once the writers have stopped, no loss is put down to an operation
+    /// that is under way.
+    async fn verify_given(&self, check: Check<'_>, _writers: Writers) -> Result<()> {
         self.verify(check).await
     }
 

@@ -88,6 +88,13 @@ pub struct LeftBehind {
     pub detail: String,
 }
 
+/// Those of the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writers {
+    MayBeAtWork,
+    Stopped,
+}
+
 /// One table to verify. No checkpoint is at hand, and none is to be trusted.
 #[derive(Clone, Copy)]
 pub struct Check<'a> {

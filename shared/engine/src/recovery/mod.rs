@@ -2,6 +2,7 @@
 
 mod backup;
 mod erasure;
+mod mended;
 mod purge;
 mod repair;
 mod restore;

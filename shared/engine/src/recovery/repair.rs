@@ -1,15 +1,17 @@
 //! Putting back what a source lost. It only ever creates objects.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::mended::Mended;
+use crate::clock::Time;
 use crate::engine::{Budget, Engine, Request};
 use crate::format::past::{Content, Piece};
 use crate::format::totals::{Amount, Totals};
-use crate::format::verification::{Check, Fault, Finding, Verdict};
+use crate::format::verification::{Check, Fault, Finding, Verdict, Writers};
 use crate::format::{Depth, Format, Scope};
 use crate::mirror::marker::Marker;
-use crate::mirror::verify::verify;
 use crate::pass::writer::{Halt, Writer};
 use crate::problem::{Problem, ProblemKind, Result};
 use crate::state::subscription::{Subscription, Table};
@@ -52,7 +54,7 @@ impl Repair {
 }
 
 impl Engine {
-    /// Writes nothing. One loss can hide another, so ask again after a repair.
+    /// Writes nothing.
     pub async fn find_losses(&self, source: &Location, mirror: &Location) -> Result<Repair> {
         let store = self.storage.mirror(mirror)?;
         let copy = Reader::new(store.clone());
@@ -105,7 +107,6 @@ impl Engine {
                 None => drop(repair.files.push(&piece)),
             }
         };
-        let now = self.clock.now();
         if is_whole_table {
             let mut pairs = Pairs::new(Some(&original), &copy, "");
             while let Some(pair) = pairs.next().await? {
@@ -117,27 +118,14 @@ impl Engine {
         }
         self.refuse_another_table(source, mirror, &marker, found)
             .await?;
-        let damage = damage_in_source(format, &original, &copy, marker.scope).await?;
-        if damage.is_empty() {
-            return Ok(repair);
-        }
-        let (held, there) = futures::try_join!(
-            Holdings::list(store, marker.generation, now),
-            Holdings::list(source_store, 1, now)
-        )?;
-        let mut beyond_repair = Vec::new();
-        for (key, finding) in damage {
-            let is_absent = there.copies(&key)?.iter().all(|it| it.place != Place::Live);
-            // What left the replica is of use only if the source's metadata still names it.
-            let is_named = finding.fault == Fault::Dangling && format.is_data(&key);
-            let copies = held
-                .copies(&key)?
-                .into_iter()
-                .filter(|it| it.place == Place::Live || is_named);
-            match copies.min_by_key(|it| (it.place != Place::Live, u64::MAX - it.object.size)) {
-                Some(copy) if is_absent => put_back(Piece::copy(key, &copy.object)),
-                _ => beyond_repair.push(finding),
-            }
+        let mut mended = Mended {
+            source: source_store,
+            mirror: store,
+            copies: BTreeMap::new(),
+        };
+        let beyond_repair = mend(&mut mended, format, &marker, self.clock.now()).await?;
+        for (key, copy) in &mended.copies {
+            put_back(Piece::copy(key, copy));
         }
         repair.beyond_repair = beyond_repair;
         Ok(repair)
@@ -233,11 +221,54 @@ async fn marker_for_repair(mirror: &Reader, source: &Location) -> Result<Marker>
     }
 }
 
+/// Adds copies until the source would be whole, or none helps. Returns the damage that is left.
+async fn mend(
+    mended: &mut Mended,
+    format: &dyn Format,
+    marker: &Marker,
+    now: Time,
+) -> Result<Vec<Finding>> {
+    let (mirror, mut listed) = (Reader::new(mended.mirror.clone()), None);
+    loop {
+        let source = Reader::new(Arc::new(mended.clone()));
+        let examine = |writers| damage_in_source(format, (&source, &mirror), marker.scope, writers);
+        let damage = examine(Writers::Stopped).await?;
+        if damage.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (held, there) = match &mut listed {
+            Some(listed) => listed,
+            none => none.insert(futures::try_join!(
+                Holdings::list(mended.mirror.clone(), marker.generation, now),
+                Holdings::list(mended.source.clone(), 1, now)
+            )?),
+        };
+        let known = mended.copies.len();
+        for (key, finding) in &damage {
+            if there.copies(key)?.iter().any(|it| it.place == Place::Live) {
+                continue;
+            }
+            // What left the replica is of use only if the source's metadata still names it.
+            let is_named = finding.fault == Fault::Dangling && format.is_data(key);
+            let copies = held.copies(key)?.into_iter();
+            let best = (copies.filter(|it| it.place == Place::Live || is_named))
+                .min_by_key(|it| (it.place != Place::Live, Reverse(it.object.size)));
+            mended
+                .copies
+                .extend(best.map(|it| (key.clone(), it.object)));
+        }
+        if mended.copies.len() == known {
+            // What a writer left half done is worth mending, but no fault if that cannot be done.
+            return Ok(examine(Writers::MayBeAtWork).await?.into_values().collect());
+        }
+    }
+}
+
 async fn damage_in_source(
     format: &dyn Format,
-    source: &Reader,
-    mirror: &Reader,
+    (source, mirror): (&Reader, &Reader),
     scope: Scope,
+    writers: Writers,
 ) -> Result<BTreeMap<String, Finding>> {
     let damage = Mutex::new(BTreeMap::new());
     let findings = |finding: Finding| {
@@ -253,6 +284,6 @@ async fn damage_in_source(
         deep: false,
         findings: &findings,
     };
-    verify(format, check).await?;
+    format.verify_given(check, writers).await?;
     Ok(damage.into_inner().unwrap_or_else(PoisonError::into_inner))
 }

@@ -236,6 +236,6 @@ fn damaged(observed: &Observation, key: &str, cause: &str) -> Problem {
     Problem::held(
         observed.source.reader.url(key),
         format!("the source's history is damaged: {cause}"),
-        "The mirror is unchanged: put the file back in the source, from the mirror if it has it",
+        "The mirror is unchanged: put the file back in the source, with `lakemirror repair` if the mirror has it",
     )
 }

@@ -149,7 +149,7 @@ fn check_losses(
         format!(
             "it vanished from the source{others}, and no archival, rollback or restore explains that"
         ),
-        "The mirror keeps everything: copy what vanished back from it, or run `lakemirror resync` to accept the loss",
+        "The mirror keeps everything: run `lakemirror repair` to put back what vanished, or `lakemirror resync` to accept the loss",
     ))
 }
 

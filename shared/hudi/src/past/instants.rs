@@ -36,8 +36,10 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
         commits,
         in_table,
         undoings,
+        hollow,
         ..
     } = reading;
+    (ledger.times).retain(|time| !hollow.contains(time) || commits.contains_key(time));
     ledger.commits = commits.into_values().collect();
     cap_completions(&mut ledger.commits);
     ledger.sort();
@@ -157,6 +159,8 @@ struct Reading {
     commits: BTreeMap<String, Commit>,
     /// Those that the table itself has, active or archived.
     in_table: BTreeSet<String>,
+    /// Those that an archive has without their content. Only their files tell what they wrote.
+    hollow: BTreeSet<String>,
     undoings: Vec<Undoing>,
     content: Content,
     /// The archive that is being read: its key, Hudi's key for it, and whether it is the table's.
@@ -282,6 +286,11 @@ impl Reading {
                     .note_damage(time, format!("commit {time} cannot be read ({cause})"));
             }
             Some(Err(_)) => return,
+            // Hudi archives a commit that it cannot convert without its content.
+            None if matches!(body, Body::Row { .. }) => {
+                self.hollow.insert(time.to_owned());
+                return;
+            }
             // Hudi takes an empty file for a commit that changed nothing.
             Some(Ok(())) | None => {}
         }

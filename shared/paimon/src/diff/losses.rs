@@ -96,12 +96,14 @@ impl Losses<'_> {
     fn held(&self, name: &Name, cause: &str) -> Problem {
         let remedy = match self.scope {
             Scope::Table => {
-                "The mirror is unchanged: copy what is lost back from it, or run `lakemirror promote`"
+                "The mirror is unchanged: run `lakemirror repair` to put back what is lost, or `lakemirror promote`"
             }
-            Scope::Timeline => "The mirror is unchanged: copy the lost metadata back from it",
+            Scope::Timeline => {
+                "The mirror is unchanged: run `lakemirror repair` to put the lost metadata back"
+            }
         };
         Problem::held(self.source.reader.url(&name.to_string()), cause, remedy)
     }
 }
 
-const ACCEPT_REMEDY: &str = "The mirror is unchanged: copy it back from there, or run `lakemirror resync` to accept the loss";
+const ACCEPT_REMEDY: &str = "The mirror is unchanged: run `lakemirror repair` to put it back, or `lakemirror resync` to accept the loss";

@@ -158,8 +158,9 @@ impl Account<'_> {
         }
     }
 
-    /// The files and consumers that the mirror has and the source does not.
-    pub fn mirror_objects(&self, is_held: bool) {
+    /// The files and consumers that the mirror has and the source does not. The source's own
+    /// examination cannot see past the first flaw of a `damaged` record.
+    pub fn mirror_objects(&self, is_held: bool, damaged: &BTreeSet<&Name>) {
         let Self { source, mirror, .. } = self;
         for (key, (_, root)) in &mirror.found.reached {
             if mirror.inventory.get(key).is_none()
@@ -171,6 +172,7 @@ impl Account<'_> {
             let verdict = match self.diff.displaces(root) || !source.stood_still(root) {
                 _ if is_held => Verdict::SourceDamage,
                 true => Verdict::Lag,
+                false if damaged.contains(root) => Verdict::SourceDamage,
                 false => Verdict::Note,
             };
             let detail = format!("the source no longer has it, and {root} still reaches it");

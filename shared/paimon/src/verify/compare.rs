@@ -8,7 +8,7 @@ use lakemirror_engine::{Object, Problem, Result};
 
 use super::examined::Examined;
 use crate::diff::RecordDiff;
-use crate::names::{Branch, Item};
+use crate::names::{Branch, Item, Name};
 
 /// `held` is why a pass would hold the table.
 pub fn compare_records(
@@ -19,9 +19,16 @@ pub fn compare_records(
     held: Option<&Problem>,
 ) {
     let (theirs, ours) = (&source.records, &mirror.records);
+    // A hint is no loss by itself, but belongs to a chain that is lost whole.
+    let matters = |name: &Name| match name.item {
+        Item::Latest(chain) | Item::Earliest(chain) => {
+            held.is_some() && theirs.ids(&name.branch, chain).is_empty()
+        }
+        _ => !name.item.is_pointer(),
+    };
     let lost = ours
         .names()
-        .filter(|name| !name.item.is_pointer() && !theirs.has(name));
+        .filter(|name| matters(name) && !theirs.has(name));
     for name in lost {
         let (verdict, detail) = match held {
             Some(held) => (Verdict::SourceDamage, held.cause.as_str()),

@@ -7,7 +7,7 @@ mod examined;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-use lakemirror_engine::verification::{Check, Fault, Finding, LeftBehind, Verdict};
+use lakemirror_engine::verification::{Check, Fault, Finding, LeftBehind, Verdict, Writers};
 use lakemirror_engine::{Problem, Result, Scope};
 
 use self::account::Account;
@@ -25,6 +25,7 @@ use crate::records::Records;
 
 pub async fn verify(
     check: Check<'_>,
+    writers: Writers,
     left_behind: Option<&(dyn Fn(LeftBehind) + Send + Sync)>,
 ) -> Result<()> {
     let reported = Mutex::new(BTreeSet::new());
@@ -74,13 +75,13 @@ pub async fn verify(
         .find(|key| Name::parse(key).is_some());
     let doubt = (held.as_ref().map(|held| held.object.clone()))
         .or(lost_schema.map(|key| source.records.reader.url(key).to_string()));
-    let is_refilling = match doubt {
+    let is_refilling = match doubt.filter(|_| writers == Writers::MayBeAtWork) {
         Some(object) => may_be_refilled(&mut source.records, &mirror.records, &object).await?,
         None => false,
     };
     let held = held.filter(|_| !is_refilling);
     source.report_damage(&check, "in the source", |it| {
-        judge(&source.records, it, is_refilling)
+        judge(&source.records, it, writers, is_refilling)
     });
     compare_records(&check, source, &mirror, &diff, held.as_ref());
     compare_files(&check, source, &mirror).await?;
@@ -92,12 +93,16 @@ pub async fn verify(
         reported: std::mem::take(&mut *keys()),
     };
     account.source_objects(left_behind.unwrap_or(&|_| {}));
-    account.mirror_objects(held.is_some());
+    let damage = source.found.damage.values();
+    let lasting = damage
+        .filter(|it| judge(&source.records, it, writers, is_refilling) == Verdict::SourceDamage);
+    let damaged: BTreeSet<&Name> = lasting.flat_map(|it| &it.records).collect();
+    account.mirror_objects(held.is_some(), &damaged);
     Ok(())
 }
 
 /// Whether a flaw of the source is damage, or what a healthy table shows in mid-operation.
-fn judge(source: &Records, damage: &Damage, is_refilling: bool) -> Verdict {
+fn judge(source: &Records, damage: &Damage, writers: Writers, is_refilling: bool) -> Verdict {
     let is_missing = damage.flaw.fault == Fault::Dangling;
     let is_schema = Name::parse(&damage.flaw.key).is_some();
     // `ExpireSnapshotsImpl` deletes the files of old snapshots before the snapshots, and before
@@ -105,6 +110,7 @@ fn judge(source: &Records, damage: &Damage, is_refilling: bool) -> Verdict {
     let may_be_leaving = |name: &Name| {
         let newest = source.ids(&name.branch, Chain::Snapshots).pop_last();
         match name.item {
+            _ if writers == Writers::Stopped => false,
             Item::Numbered(_, id) => Some(id) < newest,
             _ => source
                 .root(name)

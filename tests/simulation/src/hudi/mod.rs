@@ -12,9 +12,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakemirror_engine::Format;
+use lakemirror_engine::past::Point;
 
 use crate::excuse::Granted;
-use crate::model::{Ending, MirrorWrite, Model, Setup, SourceRequest, Verdict};
+use crate::model::{Ending, Files, MirrorWrite, Model, Setup, SourceRequest, Verdict};
 use crate::rng::Rng;
 
 /// Table versions 6, 8 and 9, copy-on-write and merge-on-read.
@@ -44,6 +45,22 @@ impl Model for HudiModel {
 
     fn check_end(&self, ending: &Ending<'_>) -> Verdict {
         self.0.check_end(ending)
+    }
+
+    fn holds_rows(&self, key: &str) -> bool {
+        self.0.holds_rows(key)
+    }
+
+    fn newest_commit(&self) -> Option<String> {
+        self.0.newest_commit()
+    }
+
+    fn check_restored(&self, point: &Point, table: &Files) -> Result<String, String> {
+        self.0.check_restored(point, table)
+    }
+
+    fn excuses_absence(&self, commit: &str) -> bool {
+        self.0.excuses_absence(commit)
     }
 
     fn excuses_mending(&self) -> bool {

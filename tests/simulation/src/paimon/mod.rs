@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lakemirror_engine::past::Point;
 use lakemirror_engine::{Format, Scope, TableState, reserved};
 
 use self::excuses::PaimonExcuse;
@@ -135,7 +136,8 @@ impl PaimonModel {
 
     /// What is set aside is what the mirror held, and stays.
     fn check_kept(&mut self, write: &MirrorWrite<'_>) -> Verdict {
-        let Some((_, original)) = reserved::original(write.key) else {
+        let Some((_, original)) = reserved::original(write.key).filter(|_| !write.is_expiry())
+        else {
             return Ok(());
         };
         let Some(bytes) = write
@@ -330,6 +332,23 @@ impl Model for PaimonModel {
         }
         self.check_whole(mirror)?;
         self.check_forward(write)
+    }
+
+    fn holds_rows(&self, key: &str) -> bool {
+        is_data(key)
+    }
+
+    fn newest_commit(&self) -> Option<String> {
+        self.shown.as_deref().map(Commit::name)
+    }
+
+    fn check_restored(&self, point: &Point, table: &Files) -> Result<String, String> {
+        let key = format!("snapshot/snapshot-{}", point.id);
+        let commit = self.commit(&key, table.get(&key).ok_or("it lacks its snapshot")?)?;
+        self.check_whole(table)?;
+        let is_right = latest(table) == Some(commit.id) && commit.time == point.completed;
+        ensure(is_right, || "a reader gets another snapshot".to_owned())?;
+        Ok(commit.name())
     }
 
     fn excuses(&self) -> BTreeSet<Granted> {

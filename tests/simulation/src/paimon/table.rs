@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lakemirror_engine::Time;
 
 /// A write-once file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +45,7 @@ pub struct Entry {
 #[derive(Debug, Default)]
 pub struct Commit {
     pub id: u64,
+    pub time: Time,
     pub bytes: Bytes,
     pub schema_id: u64,
     pub schema: Bytes,
@@ -60,6 +62,10 @@ pub struct Commit {
 }
 
 impl Commit {
+    pub fn name(&self) -> String {
+        format!("snapshot {} of {}", self.id, self.time)
+    }
+
     /// What a long-lived changelog of this commit keeps.
     pub fn changes(&self) -> &BTreeSet<String> {
         if self.changelog.is_empty() {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::avro;
 use super::table::{Commit, DataFile, Entry, Line, Stored};
-use crate::{Files, Rng, SourceRequest};
+use crate::{Files, Rng, START, SourceRequest};
 
 pub const MAIN: &str = "";
 
@@ -118,7 +118,7 @@ impl Writer {
             "primaryKeys": [],
             "options": {},
             // Of one length, so that only their content tells two schemas apart.
-            "timeMillis": 1_000_000 + self.unique(),
+            "timeMillis": (START + self.now).timestamp_millis(),
         });
         let bytes = Bytes::from(schema.to_string());
         self.line(folder).schemas.push(bytes.clone());
@@ -219,7 +219,7 @@ impl Writer {
 
         let schemas = &self.line(folder).schemas;
         let (schema_id, schema) = (schemas.len() as u64 - 1, schemas[schemas.len() - 1].clone());
-        let id = parent.id + 1;
+        let (id, time) = (parent.id + 1, START + self.now);
         let snapshot = json!({
             "id": id,
             "schemaId": schema_id,
@@ -228,7 +228,7 @@ impl Writer {
             "changelogManifestList": changelog_list.as_ref().map(Stored::name),
             "indexManifest": index.as_ref().map(|[manifest, _]| manifest.name()),
             "commitKind": "APPEND",
-            "timeMillis": 0,
+            "timeMillis": time.timestamp_millis(),
         });
         let metadata = [&base, &delta]
             .into_iter()
@@ -237,6 +237,7 @@ impl Writer {
         let data = live.iter().flat_map(DataFile::keys);
         let commit = Arc::new(Commit {
             id,
+            time,
             // Padded, so that only their content tells two uses of an id apart.
             bytes: format!("{:256}", snapshot.to_string()).into(),
             needs: metadata.map(|file| file.key.clone()).chain(data).collect(),

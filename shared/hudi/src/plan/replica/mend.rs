@@ -188,7 +188,7 @@ fn mend_files(stages: &mut Vec<Stage>, source: &TableState, faults: &[FileFault]
 }
 
 fn held(source: &TableState, key: &str, cause: &str) -> Problem {
-    let remedy = "The replica keeps it: copy it back from there, or run `lakemirror resync` to accept the loss";
+    let remedy = "The replica keeps it: run `lakemirror repair` to put it back, or `lakemirror resync` to accept the loss";
     Problem::held(source.reader.url(key), cause, remedy)
 }
 

@@ -149,7 +149,7 @@ impl Judge<'_, '_> {
                 return Err(Problem::held(
                     self.table.source().reader.url(key),
                     "this data file vanished from the source, and no clean or rollback explains that",
-                    "The replica keeps it: copy it back from there, or run `lakemirror resync` to accept the loss",
+                    "The replica keeps it: run `lakemirror repair` to put it back, or `lakemirror resync` to accept the loss",
                 ));
             }
         })

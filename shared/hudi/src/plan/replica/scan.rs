@@ -218,7 +218,7 @@ fn cut_short(table: &TableDiff, original: &Object, copy: &Object) -> Problem {
             "it has {} bytes, and its commit records {}",
             original.size, copy.size
         ),
-        "The replica keeps it: copy it back from there, or run `lakemirror resync` to accept the loss",
+        "The replica keeps it: run `lakemirror repair` to put it back, or `lakemirror resync` to accept the loss",
     )
 }
 

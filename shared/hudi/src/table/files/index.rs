@@ -69,7 +69,8 @@ impl<'a> FileIndex<'a> {
         let mut instants = futures::stream::iter(instants).buffered(PARALLEL_READS);
         while let Some((file, spooled)) = instants.try_next().await? {
             let mut reading = index.reading(&file.object.key, Place::Active);
-            reading.begin(file.name.completion.as_deref(), &file.name.action);
+            let name = &file.name;
+            reading.begin(&name.requested, name.completion.as_deref(), &name.action);
             let walked = spooled.map(|spooled| {
                 lakemirror_avro::walk(spooled.into_read(), &mut |path, leaf| {
                     reading.leaf(path, leaf)

@@ -71,7 +71,7 @@ pub(super) struct NamedFiles {
     /// When a deltacommit last wrote a base file in each index of a metadata table. That is when
     /// the index was built; its files from before went with an earlier index of that name.
     pub built: BTreeMap<String, String>,
-    /// The time of the oldest file that any instant names.
+    /// The time of the oldest commit that names a file.
     pub oldest: Option<String>,
     /// Times in the names of files that only the source has, and of no file that an instant names.
     pub unclaimed: BTreeSet<String>,
@@ -89,6 +89,7 @@ pub(super) struct Reading<'a> {
     place: Place,
     commit: CommitDecoder,
     rollback: RolledBack,
+    requested: String,
     completion: Option<String>,
     is_delta: bool,
     /// Every instant so far could be decoded.
@@ -110,13 +111,15 @@ impl<'a> Reading<'a> {
             place,
             commit: CommitDecoder::default(),
             rollback: RolledBack::default(),
+            requested: String::new(),
             completion: None,
             is_delta: false,
             is_whole: true,
         }
     }
 
-    pub fn begin(&mut self, completion: Option<&str>, action: &Action) {
+    pub fn begin(&mut self, requested: &str, completion: Option<&str>, action: &Action) {
+        requested.clone_into(&mut self.requested);
         self.completion = completion.map(str::to_owned);
         self.is_delta = *action == Action::DeltaCommit;
     }
@@ -146,8 +149,10 @@ impl<'a> Reading<'a> {
             None if self.place == Place::Active => DataFile::alone(&key),
             None => return,
         };
-        if !file.time.is_empty() && files.oldest.as_deref().is_none_or(|it| file.time < it) {
-            files.oldest = Some(file.time.to_owned());
+        // Not the file's own time: a version 6 log has that of a base file, whose commit may be gone.
+        let writer = self.requested.as_str();
+        if !is_rollback_log && files.oldest.as_deref().is_none_or(|it| writer < it) {
+            files.oldest = Some(writer.to_owned());
         }
         files.unclaimed.remove(file.time);
         // A log joins the newest base file that was requested before the log's commit completed
@@ -198,7 +203,7 @@ impl Visitor for Reading<'_> {
     }
 
     fn start(&mut self, instant: &ArchivedInstant<'_>) {
-        self.begin(instant.completion, &instant.action);
+        self.begin(instant.requested, instant.completion, &instant.action);
     }
 
     fn leaf(&mut self, path: &[&str], leaf: Leaf<'_>) {

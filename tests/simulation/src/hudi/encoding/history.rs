@@ -10,8 +10,8 @@ use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::Type;
 use serde_json::{Value, json};
 
-use super::avro::{Schema, array, map, optional, record};
-use super::metadata::{Content, rollback_schema};
+use super::avro::{Schema, optional, record};
+use super::metadata::{Content, commit_schema, rollback_schema};
 use crate::hudi::image::Object;
 use crate::hudi::names::{Instant, Kind, Layout, Stamp, State};
 
@@ -28,11 +28,12 @@ pub fn archive_block(entries: &[Entry<'_>]) -> Vec<u8> {
         let fields = [
             ("hoodieRollbackMetadata", optional(rollback_schema())),
             (
+                "hoodieCommitMetadata",
+                optional(commit_schema("HoodieCommitMetadata", false)),
+            ),
+            (
                 "hoodieReplaceCommitMetadata",
-                optional(record(
-                    "HoodieReplaceCommitMetadata",
-                    &[("partitionToReplaceFileIds", optional(map(array("string"))))],
-                )),
+                optional(commit_schema("HoodieReplaceCommitMetadata", true)),
             ),
             ("commitTime", optional("string")),
             ("actionType", optional("string")),
@@ -55,6 +56,7 @@ pub fn archive_block(entries: &[Entry<'_>]) -> Vec<u8> {
             let rollback = completed && instant.kind == Kind::Rollback;
             let replacement =
                 completed && matches!(instant.kind, Kind::Clustering | Kind::Overwrite);
+            let commit = completed && instant.kind.is_write() && !replacement;
             let changed = if completed {
                 entry.completion
             } else {
@@ -62,6 +64,7 @@ pub fn archive_block(entries: &[Entry<'_>]) -> Vec<u8> {
             };
             let datum = SCHEMA.datum(&json!({
                 "hoodieRollbackMetadata": rollback.then_some(&*entry.content.value),
+                "hoodieCommitMetadata": commit.then_some(&*entry.content.value),
                 "hoodieReplaceCommitMetadata": replacement.then_some(&*entry.content.value),
                 "commitTime": instant.stamp.to_string(),
                 "actionType": instant.kind.action(state, Layout::V1),

@@ -77,9 +77,10 @@ fn instant_info_schema() -> Value {
     record("HoodieInstantInfo", &fields)
 }
 
-fn commit_schema(name: &str, replaces: bool) -> Schema {
+pub fn commit_schema(name: &str, replaces: bool) -> Value {
+    // An archive's schema has both kinds of commit, and may define a name only once.
     let stat = record(
-        "HoodieWriteStat",
+        &format!("{name}Stat"),
         &[
             ("fileId", optional("string")),
             ("path", optional("string")),
@@ -96,14 +97,14 @@ fn commit_schema(name: &str, replaces: bool) -> Schema {
     if replaces {
         fields.push(("partitionToReplaceFileIds", optional(map(array("string")))));
     }
-    Schema::new(record(name, &fields))
+    record(name, &fields)
 }
 
 pub fn commit(kind: Kind, files: &Files, replaced: &[Group]) -> Content {
     static COMMIT: LazyLock<Schema> =
-        LazyLock::new(|| commit_schema("HoodieCommitMetadata", false));
+        LazyLock::new(|| Schema::new(commit_schema("HoodieCommitMetadata", false)));
     static REPLACE: LazyLock<Schema> =
-        LazyLock::new(|| commit_schema("HoodieReplaceCommitMetadata", true));
+        LazyLock::new(|| Schema::new(commit_schema("HoodieReplaceCommitMetadata", true)));
     let stat = |file: &Arc<DataFile>| {
         let is_changes = |it: &&Arc<DataFile>| it.role == Role::Changes && it.group == file.group;
         let changes = files.iter().find(is_changes);

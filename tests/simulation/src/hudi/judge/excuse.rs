@@ -18,6 +18,10 @@ pub enum Excuse {
     DataLostUnseen,
     /// The source lost a file that no snapshot of the replica has read or will read.
     LostFileUnread,
+    /// A V1 timeline in a bucket does not say in which order two writes completed.
+    CompletionOrderUnknown,
+    /// The source lost part of the table that the point is of.
+    RestoredPastALoss,
 
     // Why a replica was briefly no table.
     OfflineForRestore,
@@ -41,6 +45,7 @@ impl crate::Excuse for Excuse {
             Self::LookedRecreated | Self::LostSavepoint => 10,
             Self::HistoryLostUnseen | Self::LostFileUnread => 10,
             Self::ReorderedByDowngrade => 20,
+            Self::CompletionOrderUnknown | Self::RestoredPastALoss => 200,
             Self::OfflineForRepeatedSwitch => 80,
             Self::OfflineForPossibleGap => 120,
             Self::ArchiveNotYetClosed => 150,

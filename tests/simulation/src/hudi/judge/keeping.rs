@@ -11,7 +11,7 @@ impl Judge {
     pub(super) fn note_kept(&mut self, write: &MirrorWrite<'_>) -> Verdict {
         if let Some((_, key)) = reserved::original(write.key) {
             require!(
-                write.before.is_none_or(|it| Some(it) == write.after),
+                write.before.is_none_or(|it| Some(it) == write.after) || write.is_expiry(),
                 "what was set aside is destroyed"
             );
             self.kept.extend(write.after.map(|it| (key, it.clone())));

@@ -6,6 +6,7 @@ mod excuse;
 mod keeping;
 mod offline;
 mod replica;
+mod restored;
 mod timeline;
 
 use std::collections::BTreeSet;

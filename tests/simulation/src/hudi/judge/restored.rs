@@ -1,0 +1,108 @@
+//! A restored table reads as the source did when that commit completed.
+
+use lakemirror_engine::past::Point;
+
+use super::{Excuse, Judge, require};
+use crate::hudi::image::{Meaning, Role};
+use crate::hudi::names::{Instant, TableRole};
+use crate::hudi::reading::Snapshot;
+use crate::hudi::record::{Life, NEVER};
+use crate::model::Files;
+
+impl Judge {
+    pub fn holds_rows(&self, key: &str) -> bool {
+        let object = self.record.versions_of(key, NEVER).next();
+        object.is_some_and(|it| {
+            it.table_role == TableRole::Data && matches!(it.meaning, Meaning::File(_))
+        })
+    }
+
+    pub fn newest_commit(&self) -> Option<String> {
+        let writes = self.mirror[TableRole::Data].completed_writes();
+        let newest = writes
+            .iter()
+            .max_by_key(|it| self.record.lives[it].completed);
+        newest.map(|it| it.stamp.to_string())
+    }
+
+    fn write_named(&self, name: &str) -> Option<(&Instant, &Life)> {
+        let mut lives = self.record.lives.iter();
+        lives.find(|(it, life)| {
+            it.kind.is_write() && life.completed != NEVER && it.stamp.to_string() == name
+        })
+    }
+
+    pub fn check_restored(&self, point: &Point, table: &Files) -> Result<String, String> {
+        let (instant, life) = self.write_named(&point.id).ok_or("it never completed")?;
+        require!(
+            table.contains_key(&TableRole::Data.properties()),
+            "it is no table"
+        );
+        let readings = &self.record.readings;
+        let then = readings.iter().rfind(|it| it.since <= life.completed);
+        let (found, wanted) = (self.files_in(table)?, then.map(|it| &it.snapshot));
+        let excuses = &self.excuses;
+        require!(
+            Some(&found) == wanted
+                || excuses.grant(
+                    Excuse::CompletionOrderUnknown,
+                    self.is_overtaken(instant, life)
+                )
+                || excuses.grant(Excuse::RestoredPastALoss, self.has_lost_records(life)),
+            "it has the files {found:?}, and the source then read {wanted:?}"
+        );
+        Ok(point.id.clone())
+    }
+
+    pub fn excuses_absence(&self, commit: &str) -> bool {
+        let life = self.write_named(commit).map(|(_, life)| life);
+        let is_damaged = life.is_some_and(|it| self.record.is_damaged(it.generation, NEVER));
+        self.excuses.grant(Excuse::RestoredPastALoss, is_damaged)
+    }
+
+    /// A restored table has no file but those that a reader opens, so it is its own snapshot. A log
+    /// may have been renamed, and only its bytes tell which it is.
+    fn files_in(&self, table: &Files) -> Result<Snapshot, String> {
+        let mut serials = Vec::new();
+        for (key, bytes) in table {
+            let text = str::from_utf8(bytes).unwrap_or_default();
+            let serial = text.strip_prefix("file ").and_then(|it| it.parse().ok());
+            let Some(file) = serial.map(|it| &self.record.files[&it]) else {
+                continue;
+            };
+            let marker = format!("{}/.hoodie_partition_metadata", file.group.partition);
+            require!(table.contains_key(&marker), "{key} lacks {marker}");
+            require!(
+                *key == file.path() || file.role == Role::Log,
+                "{key} has another file's bytes"
+            );
+            serials.push(file.serial);
+        }
+        serials.sort_unstable();
+        Ok(serials)
+    }
+
+    /// Another write completed in the other order than the two began, and a V1 timeline held one.
+    fn is_overtaken(&self, instant: &Instant, life: &Life) -> bool {
+        let was_v1 = |it: &Instant| {
+            let mut keys = self
+                .record
+                .versions
+                .range(format!(".hoodie/{}.", it.stamp)..);
+            let start = format!(".hoodie/{}.", it.stamp);
+            keys.next().is_some_and(|(key, _)| key.starts_with(&start))
+        };
+        self.record.lives.iter().any(|(other, its)| {
+            other.kind.is_write()
+                && its.completed != NEVER
+                && (other < instant) != (its.completed < life.completed)
+                && (was_v1(instant) || was_v1(other))
+        })
+    }
+
+    /// The source lost an instant or a piece of its history, so the mirror may never have had it.
+    fn has_lost_records(&self, life: &Life) -> bool {
+        let mut lives = self.record.lives.values();
+        lives.any(|it| it.generation == life.generation && it.lost.min(it.history_lost) != NEVER)
+    }
+}
