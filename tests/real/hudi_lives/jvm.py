@@ -141,10 +141,11 @@ class Jvm:
         """As if the JVM had just started there: Hudi remembers its first zone, and its last instant."""
         zones = self.java("java.util.TimeZone")
         zones.setDefault(zones.getTimeZone(zone))
-        local = self.hudi("common.model.HoodieTimelineTimeZone").LOCAL
-        if self.number >= (0, 13):
-            overwrite(local, "zoneId", zones.getDefault().toZoneId())
-        self.hudi("common.table.timeline.HoodieInstantTimeGenerator").setCommitTimeZone(local)
+        if self.number >= (0, 11):
+            local = self.hudi("common.model.HoodieTimelineTimeZone").LOCAL
+            if self.number >= (0, 13):
+                overwrite(local, "zoneId", zones.getDefault().toZoneId())
+            self.hudi("common.table.timeline.HoodieInstantTimeGenerator").setCommitTimeZone(local)
         last = "LAST_INSTANT_TIME" if self.number >= (1,) else "lastInstantTime"
         self.static("common.table.timeline.HoodieInstantTimeGenerator", last).set("0")
 

@@ -146,7 +146,7 @@ class _Table:
             readers = jvm.hudi("io.storage.HoodieIOFactory").getIOFactory(self.meta.getStorage())
             arguments = (jvm.hudi("common.config.HoodieConfig")(), base.getStoragePath())
         else:
-            arguments = (jvm.conf, base.getHadoopPath())
+            arguments = (jvm.conf, jvm.java("org.apache.hadoop.fs.Path")(base.getPath()))
         if wraps := jvm.number >= (0, 13):
             readers = readers.getReaderFactory(
                 jvm.hudi("common.model.HoodieRecord$HoodieRecordType").AVRO
@@ -191,7 +191,10 @@ class _Table:
     def record_index(self) -> dict[str, str] | None:
         """The file group in which the index finds each key."""
         jvm = self.jvm
-        if "record_index" not in self.meta.getTableConfig().getMetadataPartitions():
+        if (
+            jvm.number < (0, 14)
+            or "record_index" not in self.meta.getTableConfig().getMetadataPartitions()
+        ):
             return None
         arguments = (jvm.context, self.meta.getStorage(), self._config(True), self.base)
         index = jvm.hudi("metadata.HoodieBackedTableMetadata")(*arguments)

@@ -12,11 +12,17 @@ PLAIN = {name: values[0] for name, values in VALUES.items()} | {
 }
 SIX = {"release": "0.15.0", "version": "6"}
 FIVE = {"release": "0.13.1", "version": "5", "metadata_table": "off", "index": "bloom"}
+FOUR = FIVE | {"release": "0.11.1", "version": "4"}
+THREE = FIVE | {"release": "0.10.1", "version": "3"}
 LOG_ONLY = {"type": "mor", "index": "bucket"}
 
 NEW_PARTITIONS = [upsert(0), upsert(1), upsert(2, 3), upsert(1)]
 UPDATES = [upsert(0, 1), upsert(0), upsert(1, 2), upsert(0), upsert(1), upsert(2), upsert(0)]
 FAILED_WRITE = [upsert(0, 1), upsert(0), upsert(0, 1) | {"die": [0, r".*/\.hoodie/\d+\.(delta)?commit"]}]
+OLD_COW = [*FAILED_WRITE, *UPDATES[2:]]
+OLD_MOR = [*FAILED_WRITE, upsert(1, 2), do("plan_compaction"), upsert(0), do("compact"), *UPDATES[3:]]
+UNDONE = [upsert(0) | {"undoable": True}, upsert(2) | {"undoable": True}]
+RESTORE = [upsert(0, 1), do("savepoint"), *UNDONE, do("restore"), upsert(1)]
 
 _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
     "v9_log_only": (LOG_ONLY, NEW_PARTITIONS),
@@ -65,11 +71,24 @@ _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
         {"type": "mor", "record_index": "partitioned"},
         [upsert(0), do("delete", trips=[2]), upsert(2)],
     ),
-    "v5_cow": (FIVE, [*FAILED_WRITE, *UPDATES[2:]]),
-    "v5_mor": (
-        FIVE | {"type": "mor"},
-        [*FAILED_WRITE, upsert(1, 2), do("plan_compaction"), upsert(0), do("compact"), *UPDATES[3:]],
+    "v3_cow": (THREE, OLD_COW),
+    "v3_mor": (THREE | {"type": "mor"}, OLD_MOR),
+    "v3_restore": (THREE, RESTORE),
+    "v3_upgraded": (
+        THREE | {"type": "mor", "release": "0.15.0", "version": "3>6"},
+        [
+            *UPDATES[:3],
+            do("plan_compaction"),
+            do("change_version", version=6),
+            do("compact"),
+            *UPDATES[3:],
+        ],
     ),
+    "v4_cow": (FOUR, OLD_COW),
+    "v4_mor": (FOUR | {"type": "mor"}, OLD_MOR),
+    "v4_restore": (FOUR, RESTORE),
+    "v5_cow": (FIVE, OLD_COW),
+    "v5_mor": (FIVE | {"type": "mor"}, OLD_MOR),
 }
 
 SCRIPTS = {

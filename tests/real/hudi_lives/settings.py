@@ -331,4 +331,6 @@ def allows(chosen: Settings) -> bool:
 
 
 def properties_of(settings: Settings) -> Properties:
-    return BASE | hoodie(" ".join(_WORDS[name][value] for name, value in settings.items()))
+    # A scripted life may have a release and a version that no seed picks.
+    words = (_WORDS[name][it] for name, it in settings.items() if name not in ("release", "version"))
+    return BASE | hoodie(" ".join(words))

@@ -20,7 +20,7 @@ UNDOABLE = hoodie("metadata.compact.max.delta.commits=99 clean.automatic=false c
 
 def first_release(settings: Settings) -> str:
     """An upgrade from an old version starts with the release for which that version is native."""
-    older = {"5>6": "0.13.1", "6>9": "0.15.0"}
+    older = {"3>6": "0.10.1", "5>6": "0.13.1", "6>9": "0.15.0"}
     return older.get(settings["version"], settings["release"])
 
 
@@ -329,7 +329,8 @@ class Writer:
             payload = jvm.hudi("common.model.OverwriteWithLatestAvroPayload")(
                 None if deleted else row, LONG
             )
-            records.append(jvm.hudi("common.model.HoodieAvroRecord")(keys.getKey(row), payload))
+            kind = "HoodieAvroRecord" if jvm.number >= (0, 11) else "HoodieRecord"
+            records.append(jvm.hudi(f"common.model.{kind}")(keys.getKey(row), payload))
         return records
 
     def _write(self, client: Any, time: str, trips: list[int], deleted: bool = False) -> Any:
@@ -340,7 +341,10 @@ class Writer:
             return client.upsertPreppedRecords(self.jvm.list(records), time)
         if self.jvm.number < (0, 14) and self.properties["hoodie.table.type"] == "MERGE_ON_READ":
             # That client's `upsert` never writes a log.
-            data = self.jvm.hudi("common.data.HoodieListData").eager(self.jvm.list(records))
+            if self.jvm.number >= (0, 12):
+                data = self.jvm.hudi("common.data.HoodieListData").eager(self.jvm.list(records))
+            else:
+                data = self.jvm.hudi("common.data.HoodieList").of(self.jvm.list(records))
             tagged = client.getIndex().tagLocation(data, self.jvm.context, self._table(client))
             client.transitionInflight(time)
             return client.upsertPreppedRecords(tagged.collectAsList(), time)
