@@ -118,7 +118,7 @@ fn print_table(output: &Output, result: &TableResult, plans: &[Plan]) {
                 "type": "write",
                 "table": result.table,
                 "stage": number,
-                "purpose": stage.purpose,
+                "purpose": stage.name(),
                 "op": op,
                 "key": key,
                 "bytes": bytes,

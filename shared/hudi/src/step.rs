@@ -7,8 +7,6 @@ use lakemirror_engine::{Stage, Write};
 use crate::table::state::TableRole;
 
 const OF_METADATA_TABLE: &str = "metadata table: ";
-/// Ends the purpose of a stage that inflight files have joined.
-pub(crate) const WITH_INFLIGHT_FILES: &str = " and inflight files";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub(crate) enum Step {
@@ -16,6 +14,8 @@ pub(crate) enum Step {
     SetAside,
     #[strum(serialize = "note removals")]
     NoteRemovals,
+    #[strum(serialize = "note the order of completion")]
+    NoteOrder,
 
     #[strum(serialize = "requested files")]
     RequestedFiles,
@@ -65,6 +65,8 @@ pub(crate) enum Step {
     RemoveArchivedPending,
     #[strum(serialize = "remove archived instant")]
     RemoveArchivedInstant,
+    #[strum(serialize = "remove archived instants")]
+    RemoveArchivedInstants,
     #[strum(serialize = "prune manifests")]
     PruneManifests,
     #[strum(serialize = "prune history files")]
@@ -79,6 +81,8 @@ pub(crate) enum Step {
     RemoveUndoneInflight,
     #[strum(serialize = "remove undone requested files")]
     RemoveUndoneRequested,
+    #[strum(serialize = "remove the plans of undone instants")]
+    RemoveUndonePlans,
     #[strum(serialize = "remove rolled-back files")]
     RemoveUndoneFiles,
     #[strum(serialize = "remove the former layout")]
@@ -107,10 +111,10 @@ pub(crate) enum Step {
 
 impl Step {
     pub fn of(stage: &Stage) -> Option<Self> {
-        let purpose = stage.purpose.trim_start_matches(OF_METADATA_TABLE);
+        let purpose = stage.name().trim_start_matches(OF_METADATA_TABLE);
         match purpose.starts_with(Self::CleanBatch.name()) {
             true => Some(Self::CleanBatch),
-            false => purpose.trim_end_matches(WITH_INFLIGHT_FILES).parse().ok(),
+            false => purpose.parse().ok(),
         }
     }
 
@@ -121,7 +125,7 @@ impl Step {
     pub fn kind(self) -> StepKind {
         use Step::*;
         StepKind::Discard(match self {
-            SetAside | NoteRemovals => return StepKind::Keep,
+            SetAside | NoteRemovals | NoteOrder => return StepKind::Keep,
             RequestedFiles | InflightFiles | PendingFiles | PartitionMarkers | DataFiles
             | RollbackLogs | NewIndexFiles | AuxiliaryFiles | HistoryFiles | HistoryManifest
             | TimelineFolder | PrefetchLogs | PrefetchTimeline | MarkFinished => {
@@ -134,13 +138,16 @@ impl Step {
             | PropertiesWithoutIndexes
             | InstallLogs
             | MendFiles => return StepKind::Publish,
-            RemoveArchivedPending | RemoveArchivedInstant | PruneManifests | PruneHistoryFiles => {
-                Cause::Archived
-            }
+            RemoveArchivedPending
+            | RemoveArchivedInstant
+            | RemoveArchivedInstants
+            | PruneManifests
+            | PruneHistoryFiles => Cause::Archived,
             CleanBatch | FinishClean => Cause::Cleaned,
             RemoveUndoneInstant
             | RemoveUndoneInflight
             | RemoveUndoneRequested
+            | RemoveUndonePlans
             | RemoveUndoneFiles => Cause::Undone,
             RemoveFormerLayout | RemoveSuperseded => Cause::Superseded,
             RemoveDroppedIndex => Cause::Dropped,
@@ -157,6 +164,9 @@ pub(crate) trait Steps {
     /// Adds one stage of parallel writes.
     fn add(&mut self, step: Step, writes: impl IntoIterator<Item = Write>);
 
+    /// As [`Steps::add`], for writes that need not wait for the stage before them.
+    fn add_beside(&mut self, step: Step, writes: impl IntoIterator<Item = Write>);
+
     /// Adds a stage for each write.
     fn add_singly(&mut self, step: Step, writes: impl IntoIterator<Item = Write>) {
         writes.into_iter().for_each(|write| self.add(step, [write]));
@@ -170,6 +180,14 @@ impl Steps for Vec<Stage> {
             debug_assert!(has_cause || !matches!(write, Write::Delete { .. }));
         });
         self.together(step.name(), writes);
+    }
+
+    fn add_beside(&mut self, step: Step, writes: impl IntoIterator<Item = Write>) {
+        let before = self.len();
+        self.add(step, writes);
+        if let Some(stage) = self.get_mut(before).filter(|_| before > 0) {
+            stage.join_previous();
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::format::cursor::Cursor;
 use crate::problem::Problem;
 use crate::storage::store::{Condition, Object, Transfer};
 
+const JOINED: &str = " (beside the previous)";
 const NO_TABLE_YET: &str = "waiting for its writer to finish creating the table";
 
 /// One change to the mirror. Keys are relative to the table.
@@ -120,7 +121,8 @@ impl Write {
     }
 }
 
-/// Writes that may land in any order. The next stage starts when all have landed.
+/// Writes that may land in any order. The next stage starts when all have landed, unless it
+/// [joins](Stage::join_previous) this one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stage {
     /// A few words for people, such as `completed instant`.
@@ -129,6 +131,30 @@ pub struct Stage {
     /// Saved once the stage has landed, so that a restart resumes after it.
     #[serde(skip)]
     pub cursor: Option<Cursor>,
+}
+
+impl Stage {
+    /// Lets it run beside the stage before it, and any that this one joins. Running them one after
+    /// another must stay right. It is noted in `purpose`, so that stored plans keep it.
+    pub fn join_previous(&mut self) {
+        if !self.joins_previous() {
+            self.purpose.push_str(JOINED);
+        }
+    }
+
+    pub fn joins_previous(&self) -> bool {
+        self.purpose.ends_with(JOINED)
+    }
+
+    /// Its `purpose`, whether or not it joins another stage.
+    pub fn name(&self) -> &str {
+        self.purpose.strip_suffix(JOINED).unwrap_or(&self.purpose)
+    }
+}
+
+/// The runs of stages that may land together.
+pub(crate) fn waves(stages: &[Stage]) -> impl Iterator<Item = &[Stage]> {
+    stages.chunk_by(|_, next| next.joins_previous())
 }
 
 /// What a stage does for the mirror; [`crate::Format::step_kind`] tells it of any stage.

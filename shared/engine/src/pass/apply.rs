@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::engine::FENCE_INTERVAL;
-use crate::format::cursor::Cursor;
-use crate::format::plan::{Cause, Next, Plan, Stage, StepKind};
-use crate::mirror::marker::{Marker, StoredMarker};
+use crate::format::plan::{Next, Plan};
+use crate::mirror::marker::StoredMarker;
 use crate::mirror::ownership::Claim;
 use crate::pass::decide::{Action, Aim};
 use crate::pass::fan_out;
-use crate::pass::retention::SLICE;
+use crate::pass::stages::Landed;
 use crate::pass::table::{Pass, Tenant};
 use crate::pass::writer::Halt;
 use crate::problem::{Problem, Result};
@@ -21,15 +19,6 @@ use crate::state::{Saved, Then};
 const KEPT_WARNINGS: usize = 8;
 /// A finished share wakes nobody, and neither does a source that a scrub waits for.
 const POLL: Duration = Duration::from_secs(5);
-/// Round trips of keeping between two looks at the clock.
-const ROUNDS_PER_CHUNK: usize = 8;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Landed {
-    All,
-    /// The rest of a clean gave way to a newer commit, and is left to the next plan.
-    Part,
-}
 
 impl Pass<'_> {
     pub async fn round(&mut self, aim: Aim) -> Result<Next, Halt> {
@@ -274,68 +263,7 @@ impl Pass<'_> {
         self.writer.clear_work().await
     }
 
-    /// What the stages keep is filed under `generation`. Keeping what a clean removes takes a copy
-    /// for each file, so it stops once the source is no longer as the cursor `seen` has it.
-    async fn apply_stages(
-        &mut self,
-        claim: &Claim,
-        stages: &[Stage],
-        generation: u32,
-        seen: Option<&Cursor>,
-    ) -> Result<Landed, Halt> {
-        let mut looked = self.now();
-        for stage in stages {
-            let kind = self.format.step_kind(stage);
-            let seen = seen.filter(|_| {
-                kind == Some(StepKind::Discard(Cause::Cleaned))
-                    && !self.writer.leaving(&stage.writes).is_empty()
-            });
-            let most = seen.map_or(usize::MAX, |_| self.engine.concurrency * ROUNDS_PER_CHUNK);
-            for writes in stage.writes.chunks(most) {
-                self.check_fence(claim).await?;
-                let (before, keeps) = (
-                    self.writer.totals().objects(),
-                    !self.writer.leaving(writes).is_empty(),
-                );
-                let applied = self.writer.apply(writes, generation).await;
-                if kind == Some(StepKind::Mend) {
-                    self.mended += self.writer.totals().objects() - before;
-                }
-                applied?;
-                if let Some(seen) = seen.filter(|_| keeps && self.now() >= looked + SLICE) {
-                    let scope = self.request.subscription.scope;
-                    if !self.format.is_unchanged(&self.source, scope, seen).await? {
-                        return Ok(Landed::Part);
-                    }
-                    looked = self.now();
-                }
-            }
-            if let Some(cursor) = &stage.cursor {
-                self.checkpoint.cursor = cursor.clone();
-                self.save().await?;
-            }
-        }
-        Ok(Landed::All)
-    }
-
-    async fn check_fence(&mut self, claim: &Claim) -> Result<(), Halt> {
-        let now = self.now();
-        if now < self.marker_read + FENCE_INTERVAL {
-            return Ok(());
-        }
-        self.marker_read = now;
-        let stored = Marker::read(&self.mirror).await?;
-        if stored.is_some_and(|stored| stored.marker == claim.marker) {
-            return Ok(());
-        }
-        let cause = "its marker keeps changing";
-        Err(Halt::Conflict(Problem::unavailable(
-            self.mirror.location(),
-            cause,
-        )))
-    }
-
-    async fn save(&self) -> Result<(), Halt> {
+    pub(super) async fn save(&self) -> Result<(), Halt> {
         match self.holder.save(&self.checkpoint, Then::Keep).await? {
             Saved::Lost => Err(Halt::LeaseLost),
             Saved::Done | Saved::Dirty => Ok(()),

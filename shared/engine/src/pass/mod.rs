@@ -9,5 +9,6 @@ mod retention;
 mod retire;
 pub mod run;
 mod setback;
+mod stages;
 mod table;
 pub mod writer;

@@ -1,12 +1,12 @@
 //! Joining the listings of a source and its mirror by key, in bounded memory.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
 
 use crate::problem::Result;
-use crate::storage::reader::{Reader, unordered};
+use crate::storage::pages::Pages;
+use crate::storage::reader::Reader;
 use crate::storage::reserved;
-use crate::storage::store::{ListRequest, Object};
+use crate::storage::store::Object;
 
 /// A key, as source and mirror have it. At least one of them does.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Pair {
     pub mirror: Option<Object>,
 }
 
-/// Two listings joined in key order, holding one page of each. `.lakemirror/` is left out.
+/// Two listings joined in key order, holding some pages of each. `.lakemirror/` is left out.
 pub struct Pairs {
     source: Pages,
     mirror: Pages,
@@ -59,9 +59,8 @@ impl Pairs {
     /// Starts after `key`, such as the end of a range that an earlier plan dealt with.
     pub fn after(mut self, key: Option<&str>) -> Self {
         self.after = key.map(str::to_owned);
-        for (_, request) in self.source.rest.iter_mut().chain(&mut self.mirror.rest) {
-            request.start_after.clone_from(&self.after);
-        }
+        self.source.start_after(key);
+        self.mirror.start_after(key);
         self
     }
 
@@ -72,9 +71,16 @@ impl Pairs {
     }
 
     pub async fn next(&mut self) -> Result<Option<Pair>> {
+        self.next_of(usize::MAX).await
+    }
+
+    /// `wanted` is about how many more the caller will ask for.
+    async fn next_of(&mut self, wanted: usize) -> Result<Option<Pair>> {
         let skipped = &self.skipped;
-        futures::try_join!(self.source.fill(skipped), self.mirror.fill(skipped))?;
-        let (source, mirror) = (&mut self.source.page, &mut self.mirror.page);
+        let (source, mirror) = futures::try_join!(
+            self.source.fill(skipped, wanted),
+            self.mirror.fill(skipped, wanted)
+        )?;
         let (order, key) = match (source.front(), mirror.front()) {
             (None, None) => return Ok(None),
             (Some(only), None) => (Ordering::Less, &only.key),
@@ -95,7 +101,7 @@ impl Pairs {
             after: self.after.clone(),
             ..KeyRange::default()
         };
-        while let Some(pair) = self.next().await? {
+        while let Some(pair) = self.next_of(keys.saturating_sub(range.pairs.len())).await? {
             range.pairs.push(pair);
             if range.pairs.len() >= keys && !(self.source.is_over() && self.mirror.is_over()) {
                 range.end.clone_from(&self.after);
@@ -103,58 +109,6 @@ impl Pairs {
             }
         }
         Ok(range)
-    }
-}
-
-struct Pages {
-    /// `None` once the last page is read.
-    rest: Option<(Reader, ListRequest)>,
-    page: VecDeque<Object>,
-    last_listed: Option<String>,
-}
-
-impl Pages {
-    fn new(reader: Option<&Reader>, prefix: &str) -> Self {
-        Self {
-            rest: reader.map(|reader| (reader.clone(), ListRequest::recursive(prefix))),
-            page: VecDeque::new(),
-            last_listed: None,
-        }
-    }
-
-    fn is_over(&self) -> bool {
-        self.page.is_empty() && self.rest.is_none()
-    }
-
-    async fn fill(&mut self, skipped: &[String]) -> Result<()> {
-        let skipped_folder = |key: &str| skipped.iter().find(|folder| key.starts_with(*folder));
-        while self.page.is_empty()
-            && let Some((reader, mut request)) = self.rest.take()
-        {
-            let page = reader.page(&request).await?;
-            if let (Some(before), Some(first)) = (&self.last_listed, page.objects.first())
-                && first.key < *before
-            {
-                return Err(unordered(reader.url(&request.prefix)));
-            }
-            if let Some(last) = page.objects.last() {
-                self.last_listed = Some(last.key.clone());
-            }
-            let has_more = page.next.is_some();
-            request.token = page.next;
-            // `~` sorts after nearly every name; the few behind it are listed and dropped.
-            if let Some(last) = page.objects.last()
-                && let Some(far_end) = skipped_folder(&last.key).map(|it| format!("{it}~"))
-                && last.key < far_end
-            {
-                request = ListRequest::recursive(request.prefix).after(far_end);
-            }
-            self.page = page.objects.into();
-            (self.page)
-                .retain(|it| skipped_folder(&it.key).is_none() && !reserved::is_reserved(&it.key));
-            self.rest = has_more.then_some((reader, request));
-        }
-        Ok(())
     }
 }
 
@@ -169,7 +123,7 @@ mod tests {
 
     use super::*;
     use crate::memory::MemoryStorage;
-    use crate::storage::store::{Download, Page, StoreResult};
+    use crate::storage::store::{Download, ListRequest, Page, StoreResult};
     use crate::{Location, ReadStore, Storage, SystemClock};
 
     /// Answers each new listing with an empty page first, and counts its pages.

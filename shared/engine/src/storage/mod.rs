@@ -5,6 +5,7 @@ pub mod holdings;
 pub mod join;
 pub mod location;
 pub mod pace;
+mod pages;
 pub mod reader;
 pub mod reserved;
 pub mod retry;

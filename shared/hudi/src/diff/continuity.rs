@@ -49,8 +49,14 @@ fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
 /// The source's new history holds an instant that the mirror never showed.
 async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<bool> {
     let (source, mirror, history) = (&observed.source, &observed.mirror, &diff.history);
-    let mut added = ArchiveSearch::new(&source.reader);
-    added.read(&history.new_keys(observed)).await?;
+    let (new_keys, mut fresh) = (
+        history.new_keys(observed),
+        ArchiveSearch::new(&source.reader),
+    );
+    let added = match history.search.tried == new_keys.iter().cloned().collect() {
+        true => &history.search,
+        false => fresh.read(&new_keys).await.map(|_| &fresh)?,
+    };
     let is_active = |time: &str| {
         let timelines = [mirror.timeline(), source.timeline()];
         (timelines.iter()).any(|timeline| timeline.at(time).any(Instant::is_completed))

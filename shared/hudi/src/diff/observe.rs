@@ -69,7 +69,7 @@ impl Observation {
         role: TableRole,
         cursor: TimelineCursor,
         depth: Depth,
-        meanwhile: impl Fn(&Timeline, &MirrorState) -> F,
+        meanwhile: impl Fn(&Listed, &MirrorState) -> F,
     ) -> Result<(Self, F::Output)> {
         let mut before = (cursor.properties_etag.clone(), cursor.manifest_version);
         let mut layout = match &cursor.layout {
@@ -93,7 +93,7 @@ impl Observation {
                 relist_if_paged(source, &layout, listed, view.timeline()).await?;
             let (confirmed, beside) = futures::join!(
                 confirmation(source, mirror, &layout),
-                meanwhile(&listed.timeline, &view)
+                meanwhile(&listed, &view)
             );
             let (file, version_file) = confirmed?;
             let table = TableState::new(source, role, file, listed, version_file);
@@ -101,9 +101,12 @@ impl Observation {
                 Some(table.file.fetched.object.etag.clone()),
                 table.history_version(),
             );
+            // A manifest is written after its files, so one moment's listing has all that it names.
+            let lists_history =
+                table.listed.snapshot && table.listed.manifests.contains_key(&after.1);
             if *table.layout() != layout {
                 layout = table.layout().clone();
-            } else if after == before {
+            } else if after == before || (after.0 == before.0 && lists_history) {
                 let mut observed = Self {
                     moved_file: None,
                     source: table,

@@ -18,6 +18,7 @@ use crate::table::archive::{self, ArchivedInstant, Visitor};
 use crate::table::instant::Unreadable;
 use crate::table::instant::commit::{CommitDecoder, Fact};
 use crate::table::instant::undo::{RolledBack, Undo};
+use crate::table::late_writes::{self, LateWrite};
 use crate::table::layout::{HistoryFileName, archive_number, file_name};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, InstantFile, State, Timeline};
@@ -42,6 +43,10 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
     (ledger.times).retain(|time| !hollow.contains(time) || commits.contains_key(time));
     ledger.commits = commits.into_values().collect();
     cap_completions(&mut ledger.commits);
+    order_late_writes(
+        &mut ledger.commits,
+        &late_writes::noted(&holdings.reader()).await?,
+    );
     ledger.sort();
     for undoing in &undoings {
         let mut commits = ledger.commits.iter();
@@ -121,6 +126,31 @@ fn cap_completions(by_requested_time: &mut [Commit]) {
         match commit.completed == moment(&commit.requested) {
             true => cap = commit.completed,
             false => commit.completed = commit.completed.min(cap),
+        }
+    }
+}
+
+fn order_late_writes(by_requested_time: &mut [Commit], late: &[LateWrite]) {
+    let place = |time: &String| {
+        by_requested_time
+            .binary_search_by(|it| it.requested.cmp(time))
+            .ok()
+    };
+    let edges = late
+        .iter()
+        .filter_map(|it| place(&it.time).zip(place(&it.follows)));
+    let edges: Vec<(usize, usize)> = edges.collect();
+    // A late write may follow another one. Notes that contradict each other end by the count.
+    for _ in 0..edges.len() {
+        let mut has_moved = false;
+        for (late, follows) in &edges {
+            let earliest = by_requested_time[*follows].completed + TimeDelta::nanoseconds(1);
+            let completed = &mut by_requested_time[*late].completed;
+            has_moved |= *completed < earliest;
+            *completed = earliest.max(*completed);
+        }
+        if !has_moved {
+            return;
         }
     }
 }

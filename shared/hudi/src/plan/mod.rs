@@ -5,6 +5,7 @@ mod look;
 mod order;
 mod pending_only;
 mod replica;
+mod schedule;
 mod scrub;
 mod timeline;
 

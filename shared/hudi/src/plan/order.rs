@@ -38,6 +38,16 @@ pub(super) fn remove_undone_completions(stages: &mut Vec<Stage>, diff: &Timeline
     stages.add_singly(Step::RemoveUndoneInstant, deletes);
 }
 
+/// A restore erases the rollbacks in its range. Without its completed file, a plan would be run.
+pub(super) fn remove_undone_plans(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
+    let plans = diff
+        .removals
+        .undone
+        .iter()
+        .filter(|it| it.is_runnable_plan());
+    stages.add(Step::RemoveUndonePlans, plans.map(delete));
+}
+
 /// Parquets, then the manifest that names them, then the pointer to it: `LSMTimeline` throws on a
 /// file that is named and missing.
 pub(super) fn copy_history(
@@ -55,20 +65,33 @@ pub(super) fn copy_history(
     stages.add(Step::HistoryVersion, lsm.version.clone().map(put));
 }
 
-/// Pending files first, or a finished commit would look unfinished. Then singly and oldest first,
-/// as `TimelineArchiverV1.deleteArchivedInstants` does: a hole in the timeline hides data, and a
+/// Pending files first, or a finished commit would look unfinished. Then the writes singly and oldest
+/// first, as `TimelineArchiverV1.deleteArchivedInstants` does: a hole among them hides data, and a
 /// batch delete has no order.
 pub(super) fn remove_archived(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
-    let removals = &diff.removals;
-    let mut files: Vec<&InstantFile> = removals.archived.iter().chain(&removals.presumed).collect();
-    files.sort_by_key(|file| &file.name.requested);
-    let (completed, pending): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.is_completed());
+    let (completed, pending): (Vec<_>, Vec<_>) = archived(diff).partition(|it| it.is_completed());
     stages.add(Step::RemoveArchivedPending, pending.into_iter().map(delete));
+    let (mut writes, others): (Vec<_>, Vec<_>) =
+        (completed.into_iter()).partition(|file| file.name.action.is_write());
+    writes.sort_by_key(|file| &file.name.requested);
     stages.add_singly(
         Step::RemoveArchivedInstant,
-        completed.into_iter().map(delete),
+        writes.iter().copied().map(delete),
     );
+    let others = others.into_iter().map(delete);
+    match writes.is_empty() {
+        true => stages.add(Step::RemoveArchivedInstants, others),
+        false => stages.add_beside(Step::RemoveArchivedInstants, others),
+    }
+}
+
+/// For a timeline that nobody reads meanwhile.
+pub(super) fn remove_archived_at_once(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
+    stages.add(Step::RemoveArchivedInstants, archived(diff).map(delete));
+}
+
+fn archived(diff: &TimelineDiff) -> impl Iterator<Item = &InstantFile> {
+    diff.removals.archived.iter().chain(&diff.removals.presumed)
 }
 
 pub(super) fn remove_former_layout(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
@@ -145,8 +168,11 @@ pub(super) fn copy_pending_for_readers<'f>(
 }
 
 /// The reverse of [`copy_pending`].
-pub(super) fn remove_undone_pending(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
-    let (plans, inflights) = by_state(&diff.removals.undone);
+pub(super) fn remove_undone_pending<'f>(
+    stages: &mut Vec<Stage>,
+    undone: impl IntoIterator<Item = &'f InstantFile>,
+) {
+    let (plans, inflights) = by_state(undone);
     stages.add(
         Step::RemoveUndoneInflight,
         inflights.into_iter().map(delete),

@@ -6,6 +6,7 @@ pub mod auxiliary;
 pub mod data_file;
 pub mod files;
 pub mod instant;
+pub(crate) mod late_writes;
 pub mod layout;
 pub mod listing;
 pub mod manifest;

@@ -7,6 +7,7 @@ mod parts;
 mod place;
 mod send;
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -18,7 +19,7 @@ use tokio::sync::Semaphore;
 use crate::clock::Time;
 use crate::engine::{Budget, Engine};
 use crate::format::Format;
-use crate::format::plan::{Stage, Write};
+use crate::format::plan::{Stage, Write, waves};
 use crate::format::totals::Totals;
 use crate::mirror::marker::Marker;
 use crate::problem::{Problem, Result};
@@ -113,10 +114,18 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn apply_all(&self, stages: &[Stage], generation: u32) -> Result<(), Halt> {
-        for stage in stages {
-            self.apply(&stage.writes, generation).await?;
+        for wave in waves(stages) {
+            self.apply_together(wave, generation).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn apply_together(&self, wave: &[Stage], generation: u32) -> Result<(), Halt> {
+        let writes: Cow<'_, [Write]> = match wave {
+            [only] => only.writes.as_slice().into(),
+            _ => wave.iter().flat_map(|it| it.writes.clone()).collect(),
+        };
+        self.apply(&writes, generation).await
     }
 
     /// Lands writes in parallel. A missing source object does not stop the others.

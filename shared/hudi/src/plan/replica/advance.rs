@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use lakemirror_engine::{Context, Depth, Next, Plan, Result, Stage, Write};
+use bytes::Bytes;
+use lakemirror_engine::{Context, Depth, Fetched, Next, Plan, Result, Stage, Write};
 
+use super::conveyor::{Completion, Conveyor};
 use super::cursor::{
     forget_metadata_table, idle, marked_indexes, set_index_definitions, set_marked_indexes,
 };
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
-use super::{cleaning, indexes, instant_files, replaced};
+use super::{cleaning, completion_order, indexes, instant_files, replaced};
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::diff::lineage::needs_properties_first;
 use crate::plan::order;
-use crate::step::{Step, Steps, WITH_INFLIGHT_FILES};
+use crate::step::{Step, Steps};
 use crate::table::auxiliary::instant_of;
+use crate::table::data_file::is_partition_marker;
 use crate::table::layout::PROPERTIES;
 use crate::table::metadata_table::Indexes;
 use crate::table::state::TableRole;
@@ -46,6 +49,15 @@ impl<'p> Queue<'p> {
         }
     }
 
+    /// A table service's plan names files of the commits before it, and a writer may run it.
+    fn has_plan_among(&self, is_due: impl Fn(&InstantFile) -> bool) -> bool {
+        let is_plain =
+            |file: &InstantFile| matches!(file.name.action, Action::Commit | Action::DeltaCommit);
+        self.pending
+            .iter()
+            .any(|file| is_due(file) && !is_plain(file))
+    }
+
     fn copy_pending(&mut self, is_due: impl Fn(&InstantFile) -> bool) -> Vec<Stage> {
         let (mut stages, due) = (Vec::new(), self.pending.extract_if(.., |file| is_due(file)));
         order::copy_pending(&mut stages, due, Write::copy);
@@ -57,7 +69,7 @@ pub(super) struct Advance<'a> {
     context: &'a Context<'a>,
     data: &'a TableDiff,
     plan: Plan,
-    writes: usize,
+    conveyor: Conveyor,
     /// Compared once, when something first calls for it.
     auxiliary: Option<AuxiliaryDiff>,
     /// The times of the data table's completions that the plan has not reached.
@@ -75,15 +87,20 @@ impl<'a> Advance<'a> {
             context,
             data,
             plan: idle(context, Next::More),
-            writes: 0,
+            conveyor: Conveyor::default(),
             auxiliary: None,
             unreached: completions.map(|it| it.name.requested.as_str()).collect(),
         };
         match advance.build(metadata).await {
-            Ok(()) | Err(Stop::Full) => Ok(Advanced::By(Box::new(advance.plan))),
-            Err(Stop::Stuck(role, reason)) => Ok(Advanced::Stuck(role, reason)),
-            Err(Stop::Failed(problem)) => Err(problem),
+            Ok(()) | Err(Stop::Full) => {}
+            // The commits before it are whole, and a hold must not keep them back.
+            Err(Stop::Stuck(TableRole::Data, RebuildReason::FileGone))
+                if advance.plan.last_instant.is_some() => {}
+            Err(Stop::Stuck(role, reason)) => return Ok(Advanced::Stuck(role, reason)),
+            Err(Stop::Failed(problem)) => return Err(problem),
         }
+        advance.plan.stages = advance.conveyor.into_stages();
+        Ok(Advanced::By(Box::new(advance.plan)))
     }
 
     async fn build(&mut self, metadata: Option<&'a TableDiff>) -> Result<(), Stop> {
@@ -106,45 +123,53 @@ impl<'a> Advance<'a> {
         let compares_auxiliary = is_thorough
             || undoes_a_write
             || original.is_some_and(|it| copy.is_none_or(|copy| it.may_differ_from(&copy)));
-        self.copy_auxiliary(compares_auxiliary).await?;
+        let auxiliary = self.due_auxiliary(compares_auxiliary).await?;
+        self.push(auxiliary);
         if needs_properties_first(observed) && !self.unreached.is_empty() {
             let offered = metadata.map(|_| indexes::kept(data)).unwrap_or_default();
             let bytes =
                 offered.written_into(&data.source().reader, &data.source().file.fetched.bytes)?;
             if mirrored.is_some_and(|file| file.bytes != bytes && file.bytes != properties) {
-                indexes::put_properties(&mut self.plan.stages, mirrored, bytes);
+                self.push(properties_stages(mirrored, bytes));
                 return Err(Stop::Full);
             }
         }
         for table in &tables {
             let mut stages = Vec::new();
             order::set_aside(&mut stages, &table.diff);
+            order::remove_undone_plans(&mut stages, &table.diff);
             order::remove_undone_completions(&mut stages, &table.diff);
             self.push(table.nest(stages));
         }
+        (self.conveyor).prepare(completion_order::notes(self.context, data), Vec::new());
         let (mut commits, mut deltas) = (Queue::new(data), metadata.map(Queue::new));
         self.publish_all(&mut commits, &mut deltas).await?;
         for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
             self.apply_cleans(queue).await?;
+        }
+        for table in &tables {
+            let (mut stages, history) = (Vec::new(), &table.diff.history);
+            order::copy_history(&mut stages, &table.observed, history, Write::copy);
+            self.conveyor.after_commits(table.nest(stages));
         }
         self.remove_auxiliary();
         // The metadata table's pending files go first: Hudi 1.x trusts a deltacommit that is not
         // pending in the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
         for table in tables.iter().rev() {
             let mut stages = Vec::new();
-            order::remove_undone_pending(&mut stages, &table.diff);
+            let undone = table.diff.removals.undone.iter();
+            order::remove_undone_pending(&mut stages, undone.filter(|it| !it.is_runnable_plan()));
             self.push(table.nest(stages));
         }
         for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
             self.push(queue.copy_pending(|_| true));
         }
         if let Some(metadata) = metadata {
-            let (mut stages, current) = (Vec::new(), metadata.observed.mirror.file.as_ref());
+            let current = metadata.observed.mirror.file.as_ref();
             let bytes = metadata.source().file.fetched.bytes.clone();
-            indexes::put_properties(&mut stages, current, bytes);
-            self.push(metadata.nest(stages));
+            self.push(metadata.nest(properties_stages(current, bytes)));
         }
-        indexes::put_properties(&mut self.plan.stages, mirrored, properties);
+        self.push(properties_stages(mirrored, properties));
         Ok(self.finish(&tables).await?)
     }
 
@@ -158,7 +183,9 @@ impl<'a> Advance<'a> {
         set_marked_indexes(&mut self.plan.cursor, marked);
         // An index leaves the properties before its files go
         // (`HoodieTableMetadataUtil.deleteMetadataTablePartition`).
-        if indexes::narrow(&mut self.plan.stages, self.data, &kept)? {
+        let mut stages = Vec::new();
+        if indexes::narrow(&mut stages, self.data, &kept)? {
+            self.push(stages);
             return Err(Stop::Full);
         }
         if is_thorough {
@@ -189,28 +216,27 @@ impl<'a> Advance<'a> {
                 && !(commits.completions.iter()).any(|commit| is_delta_of(own, commit))
             {
                 deltas.completions.pop_front();
-                self.publish(deltas, own, None).await?;
+                self.publish(deltas, (own, None), None).await?;
             }
             let Some(commit) = commits.completions.pop_front() else {
                 return Ok(());
             };
-            self.publish(commits, commit, deltas.as_mut()).await?;
+            self.publish(commits, (commit, None), deltas.as_mut())
+                .await?;
             if self.is_full() {
                 return Err(Stop::Full);
             }
         }
     }
 
+    /// `commit` is the data table's instant, if `file` is its deltacommit.
     async fn publish(
         &mut self,
         queue: &mut Queue<'a>,
-        file: &'a InstantFile,
+        (file, commit): (&'a InstantFile, Option<&InstantFile>),
         deltas: Option<&mut Queue<'a>>,
     ) -> Result<(), Stop> {
         let (table, time) = (queue.table, &file.name.requested);
-        // Logs may be named after a compaction that was planned before this instant completed.
-        let horizon = file.name.completion.as_ref().unwrap_or(time).max(time);
-        self.push(queue.copy_pending(|it| !it.is_runnable_plan() && it.name.requested <= *horizon));
         let files = instant_files::plan(
             self.context,
             (self.data, table),
@@ -218,11 +244,27 @@ impl<'a> Advance<'a> {
             &mut self.plan.cursor,
         )
         .await?;
+        // Logs may be named after a compaction that was planned before this instant completed.
+        let horizon = file.name.completion.as_ref().unwrap_or(time).max(time);
+        let is_due = |it: &InstantFile| !it.is_runnable_plan() && it.name.requested <= *horizon;
+        let may_travel_early =
+            files.are_hidden && is_pending_to_readers(table, file) && !queue.has_plan_among(is_due);
+        let mut pending = queue.copy_pending(is_due);
         if !table.is_metadata_table() {
             self.unreached.remove(time.as_str());
-            self.copy_auxiliary(files.may_have_auxiliary_files).await?;
+            let auxiliary = self.due_auxiliary(files.may_have_auxiliary_files).await?;
+            if !auxiliary.is_empty() {
+                self.push(std::mem::take(&mut pending));
+                self.push(auxiliary);
+            }
         }
-        self.push_beside_inflight_files(files.stages);
+        if !may_travel_early {
+            self.conveyor.wait_for_all();
+        }
+        self.conveyor.prepare(pending, files.stages);
+        if !may_travel_early {
+            self.conveyor.wait_for_all();
+        }
         if files.progress.is_some() {
             self.plan.progress = files.progress;
             return Err(Stop::Full);
@@ -231,7 +273,7 @@ impl<'a> Advance<'a> {
             && let Some(index) = (deltas.completions.iter()).position(|it| is_delta_of(it, file))
             && let Some(delta) = deltas.completions.remove(index)
         {
-            Box::pin(self.publish(deltas, delta, None)).await?;
+            Box::pin(self.publish(deltas, (delta, Some(file)), None)).await?;
         }
         let mut stages = Vec::new();
         stages.add(
@@ -241,7 +283,15 @@ impl<'a> Advance<'a> {
         stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
         let dropped = replaced::removed_by_the_source(table, &files.dropped).await?;
         stages.add(Step::RemoveSuperseded, dropped);
-        self.push(table.nest(stages));
+        let completion = match (commit, &file.name.action) {
+            (Some(commit), _) if commit.name.action.is_write() => Completion::DeltaOfWrite,
+            (None, Action::Clean) if !table.is_metadata_table() => Completion::Clean,
+            _ => Completion::Other,
+        };
+        self.conveyor.publish(completion, table.nest(stages));
+        if !may_travel_early {
+            self.conveyor.wait_for_all();
+        }
         match file.name.action {
             Action::Clean if file.lacks_content() => {
                 return Err(Stop::Stuck(table.role(), RebuildReason::Unreadable));
@@ -268,12 +318,18 @@ impl<'a> Advance<'a> {
             let batches = cleaning::next_batches(self.context, table, holder, clean).await?;
             let batches = batches.ok_or(Stop::Stuck(table.role(), RebuildReason::Unreadable))?;
             cleaning::note(&mut self.plan.cursor, &batches, table);
-            self.push(table.nest(batches.stages));
+            let is_independent = batches.finishes && batches.stages.iter().all(only_deletes_data);
+            let mut stages = table.nest(batches.stages);
             if !batches.finishes {
+                self.push(stages);
                 self.plan.progress = Some(batches.progress);
                 return Err(Stop::Full);
             }
-            self.push(queue.copy_pending(|it| it.id() == clean.id()));
+            stages.extend(queue.copy_pending(|it| it.id() == clean.id()));
+            match is_independent {
+                true => self.conveyor.after_commits(stages),
+                false => self.push(stages),
+            }
             if self.is_full() {
                 return Err(Stop::Full);
             }
@@ -282,11 +338,12 @@ impl<'a> Advance<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.writes >= self.context.settings.files_per_plan.get()
+        self.conveyor.writes() >= self.context.settings.files_per_plan.get()
     }
 
     /// Copies the auxiliary files whose instant the replica has by now, if only as pending.
-    async fn copy_auxiliary(&mut self, compares: bool) -> Result<()> {
+    async fn due_auxiliary(&mut self, compares: bool) -> Result<Vec<Stage>> {
+        let mut stages = Vec::new();
         if compares && self.auxiliary.is_none() {
             let (source, mirror) = (self.data.source(), &self.data.observed.mirror.reader);
             let diff = AuxiliaryDiff::find_if_any(source, mirror, self.context.depth).await?;
@@ -297,18 +354,19 @@ impl<'a> Advance<'a> {
                 instant_of(&original.key).is_none_or(|time| !self.unreached.contains(time))
             });
             let copies = due.map(|(original, _)| Write::copy(&original));
-            self.plan.stages.add(Step::AuxiliaryFiles, copies);
+            stages.add(Step::AuxiliaryFiles, copies);
         }
-        Ok(())
+        Ok(stages)
     }
 
     /// Before the pending files of an undone instant go, as `BaseRollbackActionExecutor` does.
     fn remove_auxiliary(&mut self) {
+        let mut stages = Vec::new();
         if let Some(diff) = &self.auxiliary {
-            let stages = &mut self.plan.stages;
-            order::set_aside_and_remove(stages, Step::RemoveUndoneFiles, &diff.undone);
-            order::set_aside_and_remove(stages, Step::RemoveSuperseded, &diff.superseded);
+            order::set_aside_and_remove(&mut stages, Step::RemoveUndoneFiles, &diff.undone);
+            order::set_aside_and_remove(&mut stages, Step::RemoveSuperseded, &diff.superseded);
         }
+        self.push(stages);
     }
 
     /// Archival comes last: every clean and rollback that it passes has been applied by then.
@@ -323,7 +381,6 @@ impl<'a> Advance<'a> {
                 Step::RemoveSuperseded,
                 replaced::before_archival(table).await?,
             );
-            order::copy_history(&mut stages, &table.observed, &diff.history, Write::copy);
             order::remove_archived(&mut stages, diff);
             order::prune_history(&mut stages, &diff.history);
             self.push(table.nest(stages));
@@ -338,23 +395,32 @@ impl<'a> Advance<'a> {
         Ok(())
     }
 
-    /// A requested file already makes its instant pending, so files need not wait for more.
-    fn push_beside_inflight_files(&mut self, mut stages: Vec<Stage>) {
-        let is_inflight = |stage: &mut Stage| Step::of(stage) == Some(Step::InflightFiles);
-        if let Some(first) = stages.first_mut()
-            && let Some(mut inflight) = self.plan.stages.pop_if(is_inflight)
-        {
-            self.writes -= inflight.writes.len();
-            first.purpose.push_str(WITH_INFLIGHT_FILES);
-            first.writes.append(&mut inflight.writes);
-        }
-        self.push(stages);
-    }
-
     fn push(&mut self, stages: Vec<Stage>) {
-        self.writes += stages.iter().map(|stage| stage.writes.len()).sum::<usize>();
-        self.plan.stages.extend(stages);
+        self.conveyor.alone(stages);
     }
+}
+
+fn properties_stages(current: Option<&Fetched>, wanted: Bytes) -> Vec<Stage> {
+    let mut stages = Vec::new();
+    indexes::put_properties(&mut stages, current, wanted);
+    stages
+}
+
+/// Readers take a file that is older than every active write for committed
+/// (`HoodieFileGroup.isFileSliceCommitted`).
+fn is_pending_to_readers(table: &TableDiff, file: &InstantFile) -> bool {
+    let mirror = table.observed.mirror.timeline();
+    let mut older = mirror
+        .completed()
+        .take_while(|it| it.id.time < file.name.requested);
+    table.undone_writes().next().is_none() && older.any(|it| it.id.action.is_write())
+}
+
+/// It saves no position, and touches no marker that a later clean could touch too.
+fn only_deletes_data(stage: &Stage) -> bool {
+    let deletes_data =
+        |write: &Write| matches!(write, Write::Delete { key, .. } if !is_partition_marker(key));
+    stage.cursor.is_none() && stage.writes.iter().all(deletes_data)
 }
 
 fn is_delta_of(delta: &InstantFile, commit: &InstantFile) -> bool {

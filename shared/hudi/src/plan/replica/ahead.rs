@@ -6,7 +6,7 @@
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use lakemirror_engine::reader::{PARALLEL_READS, ReadAhead};
-use lakemirror_engine::{Context, Depth, Reader};
+use lakemirror_engine::{Context, Depth, Object};
 
 use super::cursor::metadata_timeline;
 use super::indexes;
@@ -14,16 +14,17 @@ use super::scan_state::Scan;
 use crate::diff::MirrorState;
 use crate::plan::ahead::Ahead;
 use crate::table::auxiliary;
-use crate::table::layout::METADATA_TABLE;
+use crate::table::layout::{HistoryFileName, METADATA_TABLE, file_name};
 use crate::table::listing::Listed;
 use crate::table::metadata_table::Indexes;
 use crate::table::properties::Properties;
-use crate::table::timeline::{Action, Timeline};
+use crate::table::state::TableRole;
+use crate::table::timeline::{Action, Instant, Timeline};
 
 pub(in crate::plan) fn read_ahead<'a>(
     context: &'a Context<'_>,
     ahead: &'a Ahead,
-    listed: &Timeline,
+    listed: &Listed,
     own: &MirrorState,
 ) -> BoxFuture<'a, ()> {
     // What was read after an earlier listing is too old for this one.
@@ -31,10 +32,10 @@ pub(in crate::plan) fn read_ahead<'a>(
     let Some(properties) = own.properties.clone().filter(|_| advances(context)) else {
         return async {}.boxed();
     };
-    let completions = read_completions(context, &ahead.source.early, listed, own);
+    let news = read_news(context, ahead, TableRole::Data, listed, own);
     async move {
         futures::join!(
-            completions,
+            news,
             read_auxiliary_files(context, ahead, &properties),
             read_metadata_table(context, ahead, &properties)
         );
@@ -46,28 +47,86 @@ fn advances(context: &Context<'_>) -> bool {
     !(context.adopting || context.depth.is_resync() || Scan::is_under_way(context.cursor))
 }
 
-/// The first few that the mirror lacks, of those that name files.
-pub(super) fn read_completions<'a>(
+/// The new instants of one table, and what shows that its archival has missed none.
+pub(super) fn read_news<'a>(
     context: &Context<'_>,
-    source: &'a Reader,
-    listed: &Timeline,
+    ahead: &Ahead,
+    role: TableRole,
+    listed: &Listed,
     own: &MirrorState,
 ) -> BoxFuture<'a, ()> {
-    if !(own.is_table() && advances(context)) {
+    let Some(properties) = own.properties.as_ref().filter(|_| advances(context)) else {
         return async {}.boxed();
+    };
+    let [source, mirror] = [&ahead.source, &ahead.mirror].map(|it| it.early.at(role.root()));
+    let (of_source, of_mirror) = history_files(listed, &own.listed);
+    let of_source = new_completions(&listed.timeline, own).chain(of_source);
+    let objects =
+        (of_source.map(|it| (&source, it))).chain(of_mirror.into_iter().map(|it| (&mirror, it)));
+    let mut reads: Vec<BoxFuture<'a, ()>> = Vec::new();
+    for (side, object) in objects.filter(|(_, it)| it.size <= ReadAhead::LARGEST) {
+        let (side, key) = (side.clone(), object.key.clone());
+        reads.push(async move { drop(side.spool(&key).await) }.boxed());
     }
+    // An instant that has left a V2 timeline may have been moved by a downgrade.
+    let has_left = |it: &Instant| listed.timeline.at(&it.id.time).next().is_none();
+    if !properties.layout.is_v1() && own.timeline().iter().any(has_left) {
+        let other = properties.layout.counterpart();
+        reads.push(async move { drop(Listed::read(&source, &other).await) }.boxed());
+    }
+    join_all(reads).map(drop).boxed()
+}
+
+/// The first few that the mirror lacks, of those that name files.
+fn new_completions<'l>(
+    listed: &'l Timeline,
+    own: &'l MirrorState,
+) -> impl Iterator<Item = &'l Object> {
     let new = listed.iter().filter(|it| {
         let action = &it.id.action;
         (action.is_write() || matches!(action, Action::Clean | Action::Rollback))
             && !own.timeline().has_completed(&it.id)
     });
-    let reads = new
-        .filter_map(|instant| instant.completed())
-        .filter(|file| file.object.size <= ReadAhead::LARGEST)
-        .take(PARALLEL_READS)
-        .map(|file| file.object.key.clone())
-        .map(|key| async move { drop(source.spool(&key).await) });
-    join_all(reads).map(drop).boxed()
+    let files = new.filter_map(Instant::completed);
+    files.map(|file| &file.object).take(PARALLEL_READS)
+}
+
+/// After an archival: the source's manifest and new files, and the mirror's manifests with the
+/// files that a merge has replaced.
+fn history_files<'l>(source: &'l Listed, mirror: &'l Listed) -> (Vec<&'l Object>, Vec<&'l Object>) {
+    let [newest, mirrored] = [source, mirror].map(|it| it.manifests.last_key_value());
+    let Some((_, manifest)) = newest.filter(|it| Some(it.0) > mirrored.map(|it| it.0)) else {
+        return Default::default();
+    };
+    let named =
+        |object: &'l Object| Some((HistoryFileName::parse(file_name(&object.key))?, object));
+    let new =
+        (source.history_files.values()).filter(|it| !mirror.history_files.contains_key(&it.key));
+    let new: Vec<_> = new.filter_map(named).collect();
+    let is_merged = |old: &HistoryFileName| {
+        new.iter()
+            .any(|(it, _)| it.level > old.level && it.spans(&old.oldest))
+    };
+    let live = new
+        .iter()
+        .filter(|(name, _)| !is_merged(name))
+        .map(|(_, object)| *object);
+    let merged = mirror.history_files.values().filter_map(named);
+    let merged = merged
+        .filter(|(name, _)| is_merged(name))
+        .map(|(_, object)| object);
+    (
+        std::iter::once(manifest)
+            .chain(live)
+            .take(PARALLEL_READS)
+            .collect(),
+        mirror
+            .manifests
+            .values()
+            .chain(merged)
+            .take(PARALLEL_READS)
+            .collect(),
+    )
 }
 
 async fn read_auxiliary_files(context: &Context<'_>, ahead: &Ahead, properties: &Properties) {

@@ -1,21 +1,23 @@
-//! Between a scan and its switch: what the instants that completed during the scan did to files.
+//! What the instants that completed during a scan did to the files that it has passed.
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Context, Object, Result, Transfer, Write};
+use lakemirror_engine::location::join_key;
+use lakemirror_engine::{Context, Object, Result, Stage, Transfer, Write};
 
-use super::scan_state::Scan;
+use super::scan_state::{Baseline, Scan};
 use super::table_diff::TableDiff;
 use super::{cleaning, replaced};
+use crate::step::{Step, Steps};
 use crate::table::archive_search::ArchiveSearch;
-use crate::table::data_file::is_data_path;
+use crate::table::data_file::{PARTITION_MARKER, is_data_path, is_partition_marker};
 use crate::table::files::InstantFiles;
 use crate::table::layout::{HistoryFileName, archive_number, file_name};
 use crate::table::metadata_table::Indexes;
 use crate::table::partition;
 use crate::table::timeline::{Action, Instant, InstantFile, is_initial};
 
-/// A finished scan, and what happened since.
+/// A scan, and what happened since its baseline.
 pub(super) struct CatchUp<'p> {
     pub table: &'p TableDiff,
     pub scan: Scan,
@@ -23,6 +25,8 @@ pub(super) struct CatchUp<'p> {
     pub files: Vec<Transfer>,
     pub markers: Vec<Object>,
     pub removals: Vec<Write>,
+    /// The times of the replacecommits among those instants.
+    pub replacing: Vec<String>,
 }
 
 impl<'p> CatchUp<'p> {
@@ -51,6 +55,10 @@ impl<'p> CatchUp<'p> {
         if saw_a_hole || newer.iter().any(starts_over) || is_outrun(data, table, &scan).await? {
             return Ok(None);
         }
+        let replacing = newer
+            .iter()
+            .filter(|it| it.name.action == Action::ReplaceCommit);
+        let replacing = replacing.map(|it| it.name.requested.clone()).collect();
         let (mut all, mut removals) = (InstantFiles::default(), Vec::new());
         let most = context.settings.files_per_plan.get();
         for file in newer {
@@ -71,7 +79,19 @@ impl<'p> CatchUp<'p> {
                 }
             }
         }
-        removals.extend(replaced::before_archival(table).await?);
+        if scan.is_finished {
+            removals.extend(replaced::before_archival(table).await?);
+            match replaced::after_archival(table, &scan.replacing).await? {
+                Some(writes) => removals.extend(writes),
+                None => return Ok(None),
+            }
+        }
+        // The rest is yet to be listed.
+        let is_passed = |key: &str| scan.is_finished || scan.after.as_deref() >= Some(key);
+        removals.retain(|write| is_passed(write.key()));
+        all.retain(is_passed);
+        all.folders
+            .retain(|folder| is_passed(&join_key(folder, PARTITION_MARKER)));
         // Markers of partitions that were dropped and written again come with the other markers.
         removals.retain(|write| matches!(write, Write::Delete { .. }));
         let removed: BTreeSet<&str> = removals.iter().map(Write::key).collect();
@@ -104,7 +124,41 @@ impl<'p> CatchUp<'p> {
             command_logs: all.command_logs,
             files: all.files,
             removals,
+            replacing,
         }))
+    }
+
+    /// Applies it in the middle of the scan, which then goes by the source as it is now.
+    pub fn keep_pace(self, data: &TableDiff, stages: &mut Vec<Stage>) -> Scan {
+        let (table, mut scan) = (self.table, self.scan);
+        let is_read = table.observed.mirror.is_table();
+        let mut switch = Vec::new();
+        let (mut now, mut withheld) = (self.files, self.command_logs);
+        let markers = self.markers.iter().map(Transfer::from);
+        // A marker that a stored list removes must come back after that.
+        let removes_a_marker = self.removals.iter().any(|it| is_partition_marker(it.key()));
+        match !is_read || scan.is_ordered || removes_a_marker {
+            true => withheld.extend(markers),
+            false => now.extend(markers),
+        }
+        stages.add(Step::DataFiles, now.into_iter().map(Write::Copy));
+        switch.add(Step::RemoveSuperseded, self.removals.iter().cloned());
+        if is_read {
+            stages.add(
+                Step::PrefetchLogs,
+                withheld.iter().cloned().map(Write::Stage),
+            );
+            switch.add(Step::InstallLogs, withheld.into_iter().map(Write::Unstage));
+            let list = (!switch.is_empty()).then(|| scan.defer(table, switch));
+            stages.add(Step::NoteRemovals, list);
+            scan.note_retries(table, self.removals.iter().map(Write::key));
+        } else {
+            stages.extend(switch);
+            stages.add(Step::DataFiles, withheld.into_iter().map(Write::Copy));
+        }
+        scan.replacing.extend(self.replacing);
+        scan.baseline = Baseline::of(data, table);
+        scan
     }
 }
 

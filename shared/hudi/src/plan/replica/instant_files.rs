@@ -31,6 +31,8 @@ struct Position {
 pub(super) struct FileStages {
     /// With keys relative to the data table.
     pub stages: Vec<Stage>,
+    /// They only add files that no reader opens before the instant completes, and save no position.
+    pub are_hidden: bool,
     /// What the instant deleted.
     pub deletes: Vec<String>,
     /// The file groups that it replaced in partitions which it did not write to.
@@ -122,6 +124,7 @@ pub(super) async fn plan(
     );
     Ok(FileStages {
         stages: table.nest(stages),
+        are_hidden: is_plain && !is_large,
         deletes: files.deletes,
         dropped: files.replaced,
         may_have_auxiliary_files: !table.is_metadata_table()

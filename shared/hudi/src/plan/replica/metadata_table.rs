@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use lakemirror_engine::{Context, Depth, Intent, Next, Plan, Problem, ProblemKind, Result, Write};
 use serde::{Deserialize, Serialize};
 
-use super::ahead::read_completions;
+use super::ahead::read_news;
 use super::cursor::{forget_metadata_table, idle, metadata_timeline};
 use super::indexes;
 use super::scan_state::Scan;
@@ -19,13 +19,13 @@ use crate::table::layout::{METADATA_TABLE, PROPERTIES};
 use crate::table::listing::{Digest, Listed};
 use crate::table::metadata_table::{Freshness, Indexes};
 use crate::table::state::{TableRole, TableState};
-use crate::table::timeline::{Instant, InstantId, Timeline, is_initial};
+use crate::table::timeline::{Action, Instant, InstantFile, Timeline, is_initial};
 
 const GIVEN_UP: &str = "metadataTableDamage";
 
 pub(super) enum Observed {
     Settled(MetadataTable),
-    /// The two timelines were not seen at one moment.
+    /// The two timelines were not seen at one moment, and cannot be made to agree.
     Moving,
     /// An archival or an upgrade is under way.
     Unfinished,
@@ -174,17 +174,18 @@ async fn observe_listed(
 ) -> Result<Observed> {
     let cursor = metadata_timeline(context.cursor).unwrap_or_default();
     let [source, mirror] = [context.source, context.mirror].map(|side| side.at(METADATA_TABLE));
-    let early = &ahead.source.early.at(METADATA_TABLE);
     let meanwhile = |listed: &_, own: &_| {
         let later = Listed::read(context.source, data.source().layout());
-        futures::future::join(later, read_completions(context, early, listed, own))
+        futures::future::join(
+            later,
+            read_news(context, ahead, TableRole::Metadata, listed, own),
+        )
     };
     let (sides, role) = ((&source, &mirror), TableRole::Metadata);
     let (mut observed, (later, ())) =
         Observation::observe_beside(sides, role, cursor, context.depth, meanwhile).await?;
-    // If the data table completed nothing meanwhile, the source really was in this state.
     let later = later?.timeline;
-    if completed_ids(&later) != completed_ids(data.source_timeline()) {
+    if !settle(&mut observed, data.source_timeline(), &later) {
         return Ok(Observed::Moving);
     }
     observed.source.withhold_for(data.source_timeline());
@@ -213,8 +214,54 @@ fn has_completed(timeline: &Timeline, time: &str) -> bool {
     timeline.at(time).any(Instant::is_completed)
 }
 
-fn completed_ids(timeline: &Timeline) -> Vec<&InstantId> {
-    timeline.completed().map(|instant| &instant.id).collect()
+/// Makes the metadata table as it was when the data table was `first` listed, by leaving the
+/// deltacommits of `later` completions to the next plan. Returns false if that is not enough.
+fn settle(metadata: &mut Observation, first: &Timeline, later: &Timeline) -> bool {
+    let new: Vec<&Instant> = later
+        .completed()
+        .filter(|it| !first.has_completed(&it.id))
+        .collect();
+    let is_plain = |it: &&Instant| it.id.action.is_write() || it.id.action == Action::Clean;
+    if !(first.completed().all(|it| later.has_completed(&it.id)) && new.iter().all(is_plain)) {
+        return false;
+    }
+    let timeline = &mut metadata.source.listed.timeline;
+    let is_too_new = |file: &InstantFile| {
+        file.is_completed() && new.iter().any(|it| it.id.time == file.name.requested)
+    };
+    let too_new: Vec<InstantFile> = timeline
+        .files()
+        .filter(|it| is_too_new(it))
+        .cloned()
+        .collect();
+    let Some(earliest) = too_new.iter().map(InstantFile::completion_order).min() else {
+        return true;
+    };
+    // Its own compaction, clean or archival after one of them may already rest on it.
+    let (named, modified, _) = earliest;
+    let may_rest_on_one = |file: &InstantFile| {
+        let (its_named, its_modified, _) = file.completion_order();
+        file.is_completed()
+            && (its_named, its_modified) >= (named, modified)
+            && !is_too_new(file)
+            && (file.name.action != Action::DeltaCommit
+                || !has_pending(later, &file.name.requested))
+    };
+    let is_shown = |file: &InstantFile| metadata.mirror.timeline().has_completed(&file.id());
+    if timeline.files().any(may_rest_on_one) || too_new.iter().any(is_shown) {
+        return false;
+    }
+    timeline.retain_files(|file| !is_too_new(file));
+    too_new
+        .into_iter()
+        .for_each(|file| metadata.too_new.add(file));
+    true
+}
+
+fn has_pending(timeline: &Timeline, time: &str) -> bool {
+    timeline
+        .at(time)
+        .any(|it| it.id.action.is_write() && !it.is_completed())
 }
 
 /// The error is a hold if the mirror's metadata table may still be right.

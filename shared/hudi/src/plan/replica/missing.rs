@@ -18,7 +18,9 @@ use crate::table::state::TableState;
 pub(super) struct MissingFiles<'r> {
     /// The replica's files that go, each with the step that says why.
     pub removals: Vec<(Step, &'r Object)>,
-    /// Those of them that no clean, rollback or restore explains.
+    /// More that go, and that newer files hide from every reader of the source's snapshot.
+    pub hidden: Vec<&'r Object>,
+    /// Those of the removals that no clean, rollback or restore explains.
     pub set_aside: Vec<&'r Object>,
     pub warnings: Vec<Problem>,
 }
@@ -64,6 +66,10 @@ impl<'r> MissingFiles<'r> {
             .collect::<Vec<_>>()
         {
             if let Some(step) = judge.removal(&copy.key).await? {
+                if step == Step::RemoveSuperseded && judge.index.is_hidden(&copy.key).await? {
+                    missing.hidden.push(copy);
+                    continue;
+                }
                 missing.removals.push((step, copy));
                 let is_explained = matches!(step, Step::RemoveSuperseded | Step::RemoveUndoneFiles);
                 missing.set_aside.extend((!is_explained).then_some(copy));

@@ -9,6 +9,8 @@ mod advance;
 mod ahead;
 mod catch_up;
 mod cleaning;
+mod completion_order;
+mod conveyor;
 mod cursor;
 mod decide;
 mod gone_files;

@@ -8,6 +8,8 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Write};
 
 use super::table_diff::TableDiff;
+use crate::table::archive;
+use crate::table::archive_search::ArchiveSearch;
 use crate::table::data_file::{DataFile, FileGroup, is_data_path, is_partition_marker};
 use crate::table::instant::commit::Fact;
 use crate::table::instant::read_commit;
@@ -29,6 +31,37 @@ pub(super) async fn before_archival(table: &TableDiff) -> Result<Vec<Write>> {
         }
     }
     removed_by_the_source(table, &groups).await
+}
+
+/// For those of these replacecommits that left the source's timeline before the mirror showed them.
+/// `None` if its history lacks one.
+pub(super) async fn after_archival(
+    table: &TableDiff,
+    times: &BTreeSet<String>,
+) -> Result<Option<Vec<Write>>> {
+    let source = table.source();
+    let left = times.iter().map(String::as_str);
+    let left: BTreeSet<&str> = left
+        .filter(|it| source.timeline().at(it).next().is_none())
+        .collect();
+    if left.is_empty() {
+        return Ok(Some(Vec::new()));
+    }
+    let mut keys = source.archive_keys().await?.unwrap_or_default();
+    keys.reverse();
+    let mut search = ArchiveSearch::new(&source.reader);
+    search.find(&keys, &left).await?;
+    if !left
+        .iter()
+        .all(|it| search.contents.archived.contains_key(*it))
+    {
+        return Ok(None);
+    }
+    let mut groups = BTreeSet::new();
+    for key in &search.tried {
+        groups.extend(archive::replaced_groups(&source.reader, key).await?);
+    }
+    removed_by_the_source(table, &groups).await.map(Some)
 }
 
 /// Deletes of the mirror's files of these groups that the source no longer has.

@@ -1,6 +1,5 @@
 //! The start of a rebuild: comparing both sides' data by listing, a range of keys at a time.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lakemirror_engine::verification::KeyRange;
@@ -28,16 +27,24 @@ pub(super) enum Scanned<'p> {
     Wholly(Box<CatchUp<'p>>),
 }
 
-/// Plans the next range, or starts over if the source has outrun the scan. Copies are never lost.
+/// Plans the next range. Each keeps pace with the source, which so must archive a commit within one
+/// range to outrun the scan. The listing then starts over, and no copy is lost.
 pub(super) async fn advance<'p>(
     context: &Context<'_>,
     data: &TableDiff,
     table: &'p TableDiff,
 ) -> Result<Scanned<'p>> {
-    let stored = Scan::load(context.cursor, table.role());
+    let (stored, mut stages) = (Scan::load(context.cursor, table.role()), Vec::new());
     let scan = match stored.filter(|scan| scan.still_applies(data, table)) {
         None => Scan::start(context, data, table, context.can_share),
-        Some(scan) if !scan.is_finished => scan,
+        // A share's late copy could bring back what a clean has removed.
+        Some(scan) if !scan.is_finished && scan.has_shared => scan,
+        Some(scan) if !scan.is_finished => {
+            match CatchUp::find(context, data, table, scan.clone()).await? {
+                Some(catch_up) => catch_up.keep_pace(data, &mut stages),
+                None => scan,
+            }
+        }
         Some(scan) if scan.has_shared && context.shares_pending => {
             let files = scan.files;
             let reason = format!("other invocations are copying their shares of {files} files");
@@ -52,7 +59,7 @@ pub(super) async fn advance<'p>(
             None => Scan::start(context, data, table, false),
         },
     };
-    let plan = next_range(context, data, table, scan).await?;
+    let plan = next_range(context, data, table, scan, stages).await?;
     Ok(Scanned::Partly(Box::new(plan)))
 }
 
@@ -61,6 +68,7 @@ async fn next_range(
     data: &TableDiff,
     table: &TableDiff,
     mut scan: Scan,
+    mut stages: Vec<Stage>,
 ) -> Result<Plan> {
     let (source, mirror) = (table.source(), &table.observed.mirror);
     let mut range = data_objects(Some(&source.reader), &mirror.reader, scan.after.as_deref())
@@ -102,7 +110,6 @@ async fn next_range(
         };
         plan.shared = copies.drain(..).map(outer).collect();
     }
-    let mut stages = Vec::new();
     let kept = overwritten.iter().chain(&missing.set_aside);
     stages.add(Step::SetAside, kept.map(|copy| Write::set_aside(copy)));
     stages.add(Step::DataFiles, copies.into_iter().map(Write::Copy));
@@ -110,22 +117,23 @@ async fn next_range(
         Step::PrefetchLogs,
         withheld.iter().cloned().map(Write::Stage),
     );
-    let mut removals = removal_stages(&missing);
+    let (mut removals, mut hidden) = (removal_stages(&missing), Vec::new());
     removals.add(Step::InstallLogs, withheld.into_iter().map(Write::Unstage));
-    if mirror.is_table() && !removals.is_empty() {
+    let deletes = missing.hidden.iter().map(|copy| Write::delete(&copy.key));
+    hidden.add(Step::RemoveSuperseded, deletes);
+    if mirror.is_table() {
         // The old snapshot needs them until the switch.
-        let name = scan.deferred_name(table, scan.deferred);
-        stages.add(
-            Step::NoteRemovals,
-            [Write::Defer {
-                name,
-                stages: removals,
-            }],
+        let lists = [
+            (!removals.is_empty()).then(|| scan.defer(table, removals)),
+            (!hidden.is_empty()).then(|| scan.defer_hidden(table, hidden)),
+        ];
+        stages.add(Step::NoteRemovals, lists.into_iter().flatten());
+        scan.note_retries(
+            table,
+            missing.removals.iter().map(|(_, it)| it.key.as_str()),
         );
-        scan.deferred += 1;
-        scan.retried.extend(pending_times(table, &missing));
     } else {
-        stages.extend(removals);
+        stages.extend(removals.into_iter().chain(hidden));
     }
 
     scan.files += range.pairs.iter().filter(|it| it.source.is_some()).count();
@@ -283,23 +291,4 @@ fn removal_stages(missing: &MissingFiles<'_>) -> Vec<Stage> {
         stages.add(step, removals.map(|(_, copy)| Write::delete(&copy.key)));
     }
     stages
-}
-
-/// The pending instants that have files removed. Their next attempt may use the same names.
-fn pending_times(table: &TableDiff, missing: &MissingFiles<'_>) -> BTreeSet<String> {
-    let files = missing
-        .removals
-        .iter()
-        .filter_map(|(_, it)| DataFile::parse(&it.key));
-    let is_pending = |time: &&str| {
-        table
-            .source_timeline()
-            .at(time)
-            .any(|it| !it.is_completed())
-    };
-    files
-        .map(|file| file.time)
-        .filter(is_pending)
-        .map(str::to_owned)
-        .collect()
 }

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::reserved::short_digest;
-use lakemirror_engine::{Context, Cursor, Time};
+use lakemirror_engine::{Context, Cursor, Stage, Time, Write};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::table_diff::TableDiff;
+use crate::table::data_file::{DataFile, is_partition_marker};
 use crate::table::listing::Digest;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Instant, InstantFile};
 
 const SCAN_VERSION: u32 = 1;
+const HIDDEN: &str = "hidden-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +31,15 @@ pub(super) struct Scan {
     started: Time,
     /// How many lists of removals wait in the mirror.
     pub deferred: usize,
+    /// One of them brings a file or removes a marker, so they must run in their order.
+    #[serde(default)]
+    pub is_ordered: bool,
+    /// How many more lists there are of files that newer ones hide from the new snapshot.
+    #[serde(default)]
+    pub hidden: usize,
+    /// The replacecommits that its baseline has moved past.
+    #[serde(default)]
+    pub replacing: BTreeSet<String>,
     /// Pending instants that had files removed: their next attempt may use the same names.
     pub retried: BTreeSet<String>,
     /// The oldest time of a file that was left out though no instant was listed for it.
@@ -40,7 +51,7 @@ pub(super) struct Scan {
     pub marked: BTreeSet<String>,
 }
 
-/// The source as it was when a scan began. The scan finds the files of all that was completed then.
+/// The source at some moment. Up to its position, a scan has the files of all that was completed then.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Baseline {
@@ -54,7 +65,7 @@ pub(super) struct Baseline {
 }
 
 impl Baseline {
-    fn of(data: &TableDiff, table: &TableDiff) -> Self {
+    pub fn of(data: &TableDiff, table: &TableDiff) -> Self {
         let source = table.source_timeline();
         let completions = source.files().filter(|file| file.is_completed());
         Self {
@@ -164,6 +175,9 @@ impl Scan {
             files: 0,
             started: context.now,
             deferred: 0,
+            is_ordered: false,
+            hidden: 0,
+            replacing: BTreeSet::new(),
             retried: BTreeSet::new(),
             passed_over: None,
             may_share,
@@ -172,17 +186,46 @@ impl Scan {
         }
     }
 
+    /// Stores stages for the switch, which runs them while the replica is withdrawn.
+    pub fn defer(&mut self, table: &TableDiff, stages: Vec<Stage>) -> Write {
+        let mut writes = stages.iter().flat_map(|stage| &stage.writes);
+        self.is_ordered |=
+            writes.any(|it| !matches!(it, Write::Delete { key, .. } if !is_partition_marker(key)));
+        let name = self.list_name(table, "", self.deferred);
+        self.deferred += 1;
+        Write::Defer { name, stages }
+    }
+
+    /// As [`Scan::defer`], for removals that no reader of the new snapshot notices.
+    pub fn defer_hidden(&mut self, table: &TableDiff, stages: Vec<Stage>) -> Write {
+        let name = self.list_name(table, HIDDEN, self.hidden);
+        self.hidden += 1;
+        Write::Defer { name, stages }
+    }
+
     pub fn deferred_names(&self, table: &TableDiff) -> Vec<String> {
         (0..self.deferred)
-            .map(|number| self.deferred_name(table, number))
+            .map(|it| self.list_name(table, "", it))
             .collect()
     }
 
-    pub fn deferred_name(&self, table: &TableDiff, number: usize) -> String {
-        format!(
-            "{}-{}-{number}",
-            field(table.role()),
-            self.started.timestamp_millis()
-        )
+    pub fn hidden_names(&self, table: &TableDiff) -> Vec<String> {
+        (0..self.hidden)
+            .map(|it| self.list_name(table, HIDDEN, it))
+            .collect()
+    }
+
+    fn list_name(&self, table: &TableDiff, kind: &str, number: usize) -> String {
+        let (role, started) = (field(table.role()), self.started.timestamp_millis());
+        format!("{role}-{started}-{kind}{number}")
+    }
+
+    /// Notes the pending instants among those that wrote `removed`. Their next attempt may use the
+    /// same names.
+    pub fn note_retries<'k>(&mut self, table: &TableDiff, removed: impl Iterator<Item = &'k str>) {
+        let timeline = table.source_timeline();
+        let times = removed.filter_map(DataFile::parse).map(|file| file.time);
+        let pending = times.filter(|time| timeline.at(time).any(|it| !it.is_completed()));
+        self.retried.extend(pending.map(str::to_owned));
     }
 }

@@ -193,6 +193,21 @@ impl<'a> FileIndex<'a> {
         Ok(self.known_status(key, &file))
     }
 
+    /// Whether the table has a newer base file in this file's group, so that readers pass over it.
+    /// From version 8 on they place a log by its commit, which must therefore be known.
+    pub async fn is_hidden(&mut self, key: &str) -> Result<bool> {
+        let Some(file) = DataFile::parse(key).filter(|_| !self.table.is_metadata_table()) else {
+            return Ok(false);
+        };
+        let is_placed = !file.is_log || self.table.hides_writer(&file) || self.named(key).is_some();
+        if !is_placed || self.known_status(key, &file) != FileStatus::Superseded {
+            return Ok(false);
+        }
+        self.list_bases(&file).await?;
+        let mut bases = self.bases[&file.group()].iter();
+        Ok(bases.any(|it| DataFile::parse(it).is_some_and(|base| base.time > file.time)))
+    }
+
     /// `Live` unless what has been read proves otherwise.
     fn known_status(&self, key: &str, file: &DataFile<'_>) -> FileStatus {
         if !(file.time.is_empty() || self.table.counts(file)) {

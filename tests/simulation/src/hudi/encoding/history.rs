@@ -15,6 +15,9 @@ use super::metadata::{Content, commit_schema, rollback_schema};
 use crate::hudi::image::Object;
 use crate::hudi::names::{Instant, Kind, Layout, Stamp, State};
 
+const INSTANT_HEADER: usize = 0;
+const SCHEMA_HEADER: usize = 2;
+
 /// A completed instant.
 pub struct Entry<'a> {
     pub instant: Instant,
@@ -42,8 +45,6 @@ pub fn archive_block(entries: &[Entry<'_>]) -> Vec<u8> {
         ];
         Schema::new(record("HoodieArchivedMetaEntry", &fields))
     });
-    let int = |value: usize| (value as i32).to_be_bytes();
-    let long = |value: usize| (value as i64).to_be_bytes();
     let states = [
         (State::Requested, "REQUESTED"),
         (State::Inflight, "INFLIGHT"),
@@ -75,11 +76,24 @@ pub fn archive_block(entries: &[Entry<'_>]) -> Vec<u8> {
             content.extend_from_slice(&datum);
         }
     }
-    let (version, avro_block, schema_key) = (1, 3, 2);
-    let header = [version, avro_block, 1, schema_key, SCHEMA.text.len()].map(int);
-    let (schema, no_footer) = (SCHEMA.text.as_bytes(), int(0));
+    block((SCHEMA_HEADER, &SCHEMA.text), &content)
+}
+
+/// A data file's log, with one block of this instant.
+pub fn log(by: Stamp, content: &[u8]) -> Bytes {
+    block((INSTANT_HEADER, &by.to_string()), content).into()
+}
+
+fn int(value: usize) -> [u8; 4] {
+    (value as i32).to_be_bytes()
+}
+
+fn block((key, value): (usize, &str), content: &[u8]) -> Vec<u8> {
+    let long = |value: usize| (value as i64).to_be_bytes();
+    let (version, avro_block, no_footer) = (1, 3, int(0));
+    let header = [version, avro_block, 1, key, value.len()].map(int);
     let (header, length) = (header.as_flattened(), long(content.len()));
-    let body = [header, schema, &length, &content, &no_footer].concat();
+    let body = [header, value.as_bytes(), &length, content, &no_footer].concat();
     let (rest, total) = (long(body.len() + 8), long(body.len() + 14));
     [b"#HUDI#".as_slice(), &rest, &body, &total].concat()
 }

@@ -55,9 +55,14 @@ impl Judge {
     }
 
     pub fn excuses_absence(&self, commit: &str) -> bool {
-        let life = self.write_named(commit).map(|(_, life)| life);
-        let is_damaged = life.is_some_and(|it| self.record.is_damaged(it.generation, NEVER));
-        self.excuses.grant(Excuse::RestoredPastALoss, is_damaged)
+        self.write_named(commit).is_some_and(|(instant, life)| {
+            let is_damaged = self.record.is_damaged(life.generation, NEVER);
+            self.excuses.grant(Excuse::RestoredPastALoss, is_damaged)
+                || self.excuses.grant(
+                    Excuse::CompletionOrderUnknown,
+                    self.is_overtaken(instant, life),
+                )
+        })
     }
 
     /// A restored table has no file but those that a reader opens, so it is its own snapshot. A log
@@ -65,8 +70,11 @@ impl Judge {
     fn files_in(&self, table: &Files) -> Result<Snapshot, String> {
         let mut serials = Vec::new();
         for (key, bytes) in table {
-            let text = str::from_utf8(bytes).unwrap_or_default();
-            let serial = text.strip_prefix("file ").and_then(|it| it.parse().ok());
+            let text = String::from_utf8_lossy(bytes);
+            let text = text
+                .split_once("file ")
+                .filter(|_| !key.starts_with(".hoodie/"));
+            let serial = text.and_then(|(_, it)| it.split_once(';')?.0.parse().ok());
             let Some(file) = serial.map(|it| &self.record.files[&it]) else {
                 continue;
             };

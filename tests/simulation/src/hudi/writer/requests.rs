@@ -340,7 +340,11 @@ impl Writer {
             (Role::Placeholder, _) => format!(".g{id}-0_{by}.log.1_0-0-0"),
             (Role::Changes, _) => format!(".g{id}-0_{by}.log.1_0-1-{serial}.cdc"),
         };
-        let bytes = Bytes::from(format!("file {serial}"));
+        let bytes = Bytes::from(format!("file {serial};"));
+        let bytes = match role {
+            Role::Log => crate::hudi::encoding::history::log(by, &bytes),
+            _ => bytes,
+        };
         let file = Arc::new(DataFile {
             serial,
             name,

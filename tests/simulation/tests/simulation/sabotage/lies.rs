@@ -112,6 +112,8 @@ pub enum Careless {
     IgnoresConditions,
     /// It reports success for a copy whose data file is gone.
     SkipsMissingFiles,
+    /// It reports success for a copy of a leaving file, and makes none.
+    SkipsKeeping,
 }
 
 impl Saboteur for Careless {
@@ -182,6 +184,9 @@ impl Store for Wrapped<dyn Store> {
     }
 
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {
+        if self.1 == Careless::SkipsKeeping && key.contains(".lakemirror/kept/") {
+            return Ok(());
+        }
         let is_skipped = self.1 == Careless::SkipsMissingFiles && !key.contains(".hoodie/");
         match self.0.copy(origin, from, key).await {
             Err(error) if is_skipped && error.kind == StoreErrorKind::OriginChanged => Ok(()),

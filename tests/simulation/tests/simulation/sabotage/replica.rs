@@ -1,5 +1,6 @@
 //! The order of writes in scope `table`: commits, the metadata table, cleans and rebuilds.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use lakemirror_engine::plan::Stages;
@@ -7,7 +8,7 @@ use lakemirror_engine::{Next, Plan, Stage, Write};
 use lakemirror_simulation::{Replanning, Tampering};
 
 use super::lies::Careless;
-use super::stages::{ARCHIVED, Any, CLEANED, Pick, Under, has, hoist, leave_out, postpone};
+use super::stages::{ARCHIVED, Any, CLEANED, Pick, Under, has, hoist, hurry, leave_out, postpone};
 use super::{assert_caught, table};
 
 const METADATA_TABLE: Under = Under(".hoodie/metadata/");
@@ -52,6 +53,74 @@ fn metadata_table_ahead_of_the_commits() {
     assert_edit_caught(&["index"], WRONG_METADATA, |plan| {
         advancing(plan, |plan| hoist(plan, METADATA_TABLE, Any));
     });
+}
+
+#[test]
+fn commit_beside_what_it_waits_for() {
+    let symptoms = [WRONG_SNAPSHOT, WRONG_METADATA].concat();
+    assert_edit_caught(&["commit"], &symptoms, |plan| {
+        advancing(plan, |plan| hurry(plan, "completed instant"));
+    });
+}
+
+#[test]
+fn deltacommit_beside_its_logs() {
+    assert_edit_caught(&["commit", "index"], WRONG_METADATA, |plan| {
+        advancing(plan, |plan| {
+            hoist(
+                plan,
+                "metadata table: completed instant",
+                "metadata table: data files",
+            );
+            postpone(plan, "metadata table: data files");
+        });
+    });
+}
+
+#[test]
+fn clean_beside_the_last_commit() {
+    assert_edit_caught(&["clean", "commit"], WRONG_SNAPSHOT, |plan| {
+        advancing(plan, |plan| {
+            hoist(plan, CLEANED, "completed instant");
+            hurry(plan, CLEANED);
+        });
+    });
+}
+
+#[test]
+fn plan_of_a_clean_beside_its_completion() {
+    assert_edit_caught(&["clean"], &["holds the plan"], |plan| {
+        advancing(plan, |plan| hurry(plan, (CLEANED, "requested files")));
+    });
+}
+
+#[test]
+fn undone_rollback_leaving_before_its_plan() {
+    assert_edit_caught(&["restore", "rollback"], &["holds the plan"], |plan| {
+        postpone(plan, "remove the plans of undone instants");
+    });
+}
+
+#[test]
+fn files_leaving_a_replica_unkept() {
+    let keeping = table().adjust_faults(|it| it.retention = Some(Duration::from_secs(86_400)));
+    assert_caught(keeping, Careless::SkipsKeeping, &["was not kept"]);
+}
+
+#[test]
+fn scan_not_keeping_pace() {
+    let small_plans = table().adjust_faults(|it| it.settings.files_per_plan = NonZeroUsize::MIN);
+    let saboteur = Tampering(|plan| {
+        let is_of_a_commit = |it: &Write| matches!(it, Write::Copy(from) if from.etag.is_none());
+        for stage in plan
+            .stages
+            .iter_mut()
+            .filter(|_| plan.next == Next::More && plan.backfill)
+        {
+            stage.writes.retain(|it| !is_of_a_commit(it));
+        }
+    });
+    assert_caught(small_plans.stressing(&["commit"]), saboteur, WRONG_SNAPSHOT);
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Pick for &str {
             cursor: None,
         };
         assert!(Hudi.step_kind(&named).is_some(), "no step is `{self}`");
-        stage.purpose.trim_end_matches(" and inflight files") == self
+        stage.name() == self
     }
 }
 
@@ -56,9 +56,20 @@ impl Pick for Under {
     }
 }
 
+/// Each stage then waits for the one before it, so that an edit changes only what it names.
 fn each_list(plan: &mut Plan, edit: impl Fn(&mut Vec<Stage>)) {
-    edit(&mut plan.stages);
-    edit(&mut plan.redo);
+    for stages in [&mut plan.stages, &mut plan.redo] {
+        (stages.iter_mut()).for_each(|stage| stage.purpose = stage.name().to_owned());
+        edit(stages);
+    }
+}
+
+/// Takes away one edge: these stages no longer wait for the ones before them.
+pub fn hurry(plan: &mut Plan, pick: impl Pick) {
+    let stages = plan.stages.iter_mut().chain(&mut plan.redo);
+    stages
+        .filter(|it| pick.picks(it))
+        .for_each(Stage::join_previous);
 }
 
 pub fn has(plan: &Plan, pick: impl Pick) -> bool {

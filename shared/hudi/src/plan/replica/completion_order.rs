@@ -1,0 +1,30 @@
+//! Noting the order in which V1 writes completed, which a copy in a bucket does not keep.
+
+use lakemirror_engine::{Condition, Context, Stage, Time, Write};
+
+use super::table_diff::TableDiff;
+use crate::step::{Step, Steps};
+use crate::table::late_writes::{self, LateWrite};
+use crate::table::writer_clock::observed_offset;
+
+/// For the late writes that the replica is about to get.
+pub(super) fn notes(context: &Context<'_>, data: &TableDiff) -> Vec<Stage> {
+    let (mut stages, source) = (Vec::new(), data.source());
+    // In a table that was itself copied or converted, the files' times say nothing.
+    let is_telling = source.layout().is_v1()
+        && context.mirror.location().bucket().is_some()
+        && !data.observed.switches_layout()
+        && observed_offset(source.timeline(), Time::MIN_UTC).is_some();
+    if is_telling {
+        let completions = data.diff.completions();
+        let is_new = |late: &LateWrite| completions.iter().any(|it| it.name.requested == late.time);
+        let note = |late: LateWrite| Write::Put {
+            key: late.key(),
+            bytes: Default::default(),
+            condition: Condition::Always,
+        };
+        let late = late_writes::of(source.timeline()).into_iter();
+        stages.add(Step::NoteOrder, late.filter(is_new).map(note));
+    }
+    stages
+}
