@@ -3,6 +3,8 @@
 use lakemirror_engine::{Cursor, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::survey::Survey;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PaimonCursor {
@@ -15,6 +17,8 @@ pub struct PaimonCursor {
     /// How many files were left to copy when shares were last handed out.
     #[serde(rename = "paimonFilesBeforeSharing")]
     pub files_before_sharing: Option<usize>,
+    #[serde(rename = "paimonSurvey")]
+    pub survey: Option<Survey>,
     #[serde(rename = "paimonDoubt")]
     pub doubt: Option<Doubt>,
     /// The last key that the scrub under way has compared.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use lakemirror_engine::verification::Pair;
 use lakemirror_engine::{Object, Reader, Result, Scope, reserved};
 
 use crate::kinds::{Kind, Kinds};
-use crate::layout::{File, Tier, bucket_of};
+use crate::layout::{File, Tier};
 use crate::manifests::Flaw;
-use crate::names::{INDEXES, MANIFESTS, last_segment};
+use crate::names::{MANIFESTS, last_segment};
 use crate::partition::Partitioning;
 
 pub struct Inventory {
@@ -28,10 +29,23 @@ impl Inventory {
         Ok(Self::of(reader.objects(folder_of(scope)).await?))
     }
 
-    pub fn of(mut objects: Vec<Object>) -> Self {
+    pub fn of(objects: Vec<Object>) -> Self {
         let kinds = Kinds::among(&objects);
+        Self::of_kinds(objects, &kinds)
+    }
+
+    /// The source's and the mirror's.
+    pub fn of_pairs(pairs: Vec<Pair>) -> (Self, Self) {
+        let sides = pairs.into_iter().map(|pair| (pair.source, pair.mirror));
+        let (theirs, ours): (Vec<_>, Vec<_>) = sides.unzip();
+        let of = |objects: Vec<Option<Object>>| Self::of(objects.into_iter().flatten().collect());
+        (of(theirs), of(ours))
+    }
+
+    pub fn of_kinds(mut objects: Vec<Object>, kinds: &Kinds) -> Self {
         objects.retain(|object| !reserved::is_reserved(&object.key));
         objects.sort_by(|left, right| left.key.cmp(&right.key));
+        objects.dedup_by(|left, right| left.key == right.key);
         let with_kind = |object: Object| {
             let kind = kinds.of(&object.key);
             (object, kind)
@@ -122,7 +136,7 @@ pub fn find_stand_ins<'f>(
         }
         let fitting = namesakes
             .iter()
-            .filter(|it| could_be(file, it, partitioning));
+            .filter(|it| file.could_be(it, partitioning));
         let keys: BTreeSet<&str> = fitting.map(|object| object.key.as_str()).collect();
         for key in &keys {
             let sole_match = (keys.len() == 1).then_some(file);
@@ -137,13 +151,4 @@ pub fn find_stand_ins<'f>(
     for side in sides {
         side.stand_ins.clone_from(&stand_ins);
     }
-}
-
-/// Whether `object`, which has the file's name and another key, may be that file.
-pub fn could_be(file: &File, object: &Object, partitioning: &Partitioning) -> bool {
-    // A branch may keep its indexes beside the data while the main branch does not.
-    let is_index = file.key.starts_with(INDEXES) || object.key.starts_with(INDEXES);
-    let is_in_place = bucket_of(&file.key) == bucket_of(&object.key)
-        && partitioning.may_respell(&file.key, &object.key);
-    file.size.is_none_or(|size| size == object.size) && (is_index || is_in_place)
 }

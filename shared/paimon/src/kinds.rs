@@ -42,13 +42,25 @@ pub struct Kinds {
 
 impl Kinds {
     pub fn among(objects: &[Object]) -> Self {
+        let mut kinds = Self::within(BTreeSet::new());
+        kinds.learn(objects);
+        kinds
+    }
+
+    pub fn within(inner_tables: BTreeSet<String>) -> Self {
+        Self { inner_tables }
+    }
+
+    pub fn learn(&mut self, objects: &[Object]) {
         let tables = objects
             .iter()
             .filter_map(|object| table_marked_by(&object.key));
         let inner = tables.filter(|table| !table.is_empty());
-        Self {
-            inner_tables: inner.map(str::to_owned).collect(),
-        }
+        self.inner_tables.extend(inner.map(str::to_owned));
+    }
+
+    pub fn inner_tables(&self) -> &BTreeSet<String> {
+        &self.inner_tables
     }
 
     pub fn of(&self, key: &str) -> Kind {

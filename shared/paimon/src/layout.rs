@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lakemirror_engine::Object;
 use lakemirror_engine::location::{join_key, stays_inside};
 use lakemirror_engine::reserved::is_reserved;
 
@@ -78,6 +79,15 @@ impl File {
     /// Whether an object of this size can be the whole file.
     pub fn fits(&self, size: u64) -> bool {
         self.size.is_none_or(|named| size >= named)
+    }
+
+    /// Whether `object`, which has this file's name and another key, may be this file.
+    pub fn could_be(&self, object: &Object, partitioning: &Partitioning) -> bool {
+        // A branch may keep its indexes beside the data while the main branch does not.
+        let is_index = self.key.starts_with(INDEXES) || object.key.starts_with(INDEXES);
+        let is_in_place = bucket_of(&self.key) == bucket_of(&object.key)
+            && partitioning.may_respell(&self.key, &object.key);
+        self.size.is_none_or(|size| size == object.size) && (is_index || is_in_place)
     }
 }
 

@@ -37,7 +37,9 @@ mod records;
 mod scrub;
 mod splits;
 mod step;
+mod survey;
 mod verify;
+mod view;
 mod walk;
 
 pub use format::Paimon;

@@ -10,6 +10,10 @@ use crate::layout::{File, Layout};
 use crate::metadata::{self, AVRO_LIMIT, DecodeError, Snapshot};
 use crate::names::{Branch, Chain, Item, Name};
 use crate::options::{EXTERNAL_REMEDY, NOT_AVRO_REMEDY};
+use crate::view::View;
+
+/// The most bytes of manifests that are read at once, unless one alone is larger.
+const BYTES_AT_ONCE: u64 = 32 << 20;
 
 /// A snapshot, a tag or a changelog: a record that keeps files alive.
 #[derive(Debug, Clone)]
@@ -21,6 +25,10 @@ pub struct Root {
 impl Root {
     pub fn is_changelog(&self) -> bool {
         matches!(self.name.item, Item::Numbered(Chain::Changelogs, _))
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        matches!(self.name.item, Item::Numbered(Chain::Snapshots, _))
     }
 
     /// `snapshot 3`, or `snapshot 3 of branch dev`.
@@ -142,8 +150,10 @@ impl Flaw {
 }
 
 /// A row of a list.
+#[derive(Clone)]
 pub struct Listed {
     pub manifest: File,
+    entries: u64,
     pub sidecars: Vec<File>,
 }
 
@@ -165,6 +175,8 @@ pub struct Manifests<'a> {
     readers: Vec<&'a Reader>,
     pub layout: Layout,
     pub scope: Scope,
+    /// Files outside it are dropped as they are decoded, but for those with a lookalike inside.
+    pub view: View,
     lists: Cache<Listed>,
     changes: Cache<Change>,
     indexes: Cache<File>,
@@ -176,10 +188,38 @@ impl<'a> Manifests<'a> {
             readers,
             layout,
             scope,
+            view: View::All,
             lists: Cache::new(),
             changes: Cache::new(),
             indexes: Cache::new(),
         }
+    }
+
+    /// The same lists, and no manifest yet.
+    pub fn narrowed(&self, view: View) -> Self {
+        Self {
+            view,
+            lists: self.lists.clone(),
+            ..Self::new(self.readers.clone(), self.layout.clone(), self.scope)
+        }
+    }
+
+    /// Views in each of which [`Self::load`] keeps about `most` entries.
+    pub async fn shards(
+        &mut self,
+        roots: &[Root],
+        anchor: Option<&Root>,
+        most: usize,
+    ) -> Result<Vec<View>> {
+        self.load_lists(roots.iter().chain(anchor)).await?;
+        let wanted = self.wanted(roots, anchor);
+        let rows = self.lists.values().flatten().flatten();
+        let entries: BTreeMap<&File, u64> = (rows.filter(|row| wanted.contains(&row.manifest)))
+            // An entry takes at least a byte, whatever a damaged list says.
+            .map(|row| (&row.manifest, row.entries.min(row.manifest.size.unwrap_or(0)).min(AVRO_LIMIT)))
+            .collect();
+        let count = entries.values().sum::<u64>().div_ceil(most as u64).max(1);
+        Ok((0..count).map(|index| View::Shard { index, count }).collect())
     }
 
     /// Reads what a walk over `roots` needs. A walk that starts from `anchor` never opens a
@@ -190,10 +230,35 @@ impl<'a> Manifests<'a> {
         if self.scope == Scope::Timeline {
             return Ok(());
         }
+        self.load_manifests(self.wanted(roots, anchor)).await?;
+        let (layout, view) = (&self.layout, &self.view);
+        let indexes = all().filter_map(Root::index_manifest).collect();
+        fill(&mut self.indexes, &self.readers, indexes, |bytes| {
+            let entries = metadata::decode_index_manifest(bytes)?;
+            let added = entries.iter().filter(|entry| entry.added);
+            let files = added.map(|entry| layout.index_file(entry));
+            Ok(files.filter(|file| is_kept(file, view, layout)).collect())
+        })
+        .await
+    }
+
+    pub async fn load_manifests(&mut self, manifests: BTreeSet<File>) -> Result<()> {
+        let (layout, view) = (&self.layout, &self.view);
+        fill(&mut self.changes, &self.readers, manifests, |bytes| {
+            decode_changes(bytes, layout, |file| is_kept(file, view, layout))
+        })
+        .await
+    }
+
+    /// The manifests that a walk opens. Their lists must be loaded.
+    fn wanted(&self, roots: &[Root], anchor: Option<&Root>) -> BTreeSet<File> {
+        if self.scope == Scope::Timeline {
+            return BTreeSet::new();
+        }
         let live = |root: &Root| self.listed_in(root.live_lists());
         let mut shared = anchor.map(live).unwrap_or_default();
         let mut wanted = BTreeSet::new();
-        for root in all() {
+        for root in roots.iter().chain(anchor) {
             let manifests = live(root);
             if !root.is_changelog() {
                 shared.retain(|manifest| manifests.contains(manifest));
@@ -202,33 +267,22 @@ impl<'a> Manifests<'a> {
         }
         let mut wanted = &wanted - &shared;
         wanted.extend(self.listed_in(roots.iter().filter_map(Root::change_list)));
-
-        let layout = &self.layout;
-        fill(&mut self.changes, &self.readers, wanted, |bytes| {
-            decode_changes(bytes, layout)
-        })
-        .await?;
-        let indexes = all().filter_map(Root::index_manifest).collect();
-        fill(&mut self.indexes, &self.readers, indexes, |bytes| {
-            let entries = metadata::decode_index_manifest(bytes)?;
-            let added = entries.iter().filter(|entry| entry.added);
-            Ok(added.map(|entry| layout.index_file(entry)).collect())
-        })
-        .await
+        wanted
     }
 
-    async fn load_lists(&mut self, roots: impl Iterator<Item = &Root>) -> Result<()> {
+    pub async fn load_lists(&mut self, roots: impl Iterator<Item = &Root>) -> Result<()> {
         let lists = roots.flat_map(|root| root.live_lists().into_iter().chain(root.change_list()));
         fill(&mut self.lists, &self.readers, lists.collect(), |bytes| {
-            let listed = |row: metadata::ManifestName| Listed {
+            let listed = |(row, entries): (metadata::ManifestName, u64)| Listed {
                 manifest: File::manifest(&row.name, Some(row.size)),
+                entries,
                 sidecars: row
                     .extra_files
                     .iter()
                     .map(|name| File::manifest(name, None))
                     .collect(),
             };
-            Ok(metadata::decode_list(bytes)?
+            Ok(metadata::decode_counted_list(bytes)?
                 .into_iter()
                 .map(listed)
                 .collect())
@@ -268,18 +322,26 @@ impl<'a> Manifests<'a> {
     }
 }
 
-pub fn decode_changes(bytes: &[u8], layout: &Layout) -> Result<Vec<Change>, DecodeError> {
-    let mut changes = Vec::new();
-    for entry in metadata::decode_manifest(bytes)? {
-        changes.extend(layout.files_of(&entry).into_iter().map(|file| Change {
+fn is_kept(file: &File, view: &View, layout: &Layout) -> bool {
+    view.shows(file) || view.lookalikes(file, &layout.partitioning).next().is_some()
+}
+
+pub fn decode_changes(
+    bytes: &[u8],
+    layout: &Layout,
+    is_wanted: impl Fn(&File) -> bool,
+) -> Result<Vec<Change>, DecodeError> {
+    let changes = metadata::map_manifest(bytes, |entry| {
+        let files = layout.files_of(&entry).into_iter().filter(&is_wanted);
+        Box::from_iter(files.map(|file| Change {
             file,
             level: entry.file.level,
             added: entry.added,
             from_compaction: entry.file.source == Some(1),
             schema_id: entry.file.schema_id,
-        }));
-    }
-    Ok(changes)
+        }))
+    });
+    Ok(changes?.into_iter().flat_map(<[Change]>::into_vec).collect())
 }
 
 fn cached<'c, T>(cache: &'c Cache<T>, file: &File) -> std::result::Result<&'c [T], Flaw> {
@@ -297,8 +359,16 @@ async fn fill<T>(
     decode: impl Fn(&[u8]) -> Result<Vec<T>, DecodeError>,
 ) -> Result<()> {
     files.retain(|file| !cache.contains_key(file));
-    let decoded = read_all(files.iter().map(|file| read_avro(readers, file, &decode))).await?;
-    cache.extend(files.into_iter().zip(decoded));
+    let mut files = files.into_iter().peekable();
+    while let Some(first) = files.next() {
+        let (mut bytes, mut batch) = (first.size.unwrap_or(0), vec![first]);
+        while let Some(file) = files.next_if(|it| bytes.saturating_add(it.size.unwrap_or(0)) <= BYTES_AT_ONCE) {
+            bytes += file.size.unwrap_or(0);
+            batch.push(file);
+        }
+        let decoded = read_all(batch.iter().map(|file| read_avro(readers, file, &decode))).await?;
+        cache.extend(batch.into_iter().zip(decoded));
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::verification::{KeyRange, Pairs};
-use lakemirror_engine::{Context, Next, Object, Plan, Problem, Result, Write};
+use lakemirror_engine::{Context, Next, Plan, Problem, Result, Write};
 
 use crate::cursor::PaimonCursor;
 use crate::inventory::{Inventory, find_stand_ins, folder_of, must_copy};
@@ -16,6 +16,7 @@ use crate::metadata::Schema;
 use crate::names::{Branch, Name};
 use crate::records::Records;
 use crate::step::Step;
+use crate::view::{View, Window};
 use crate::walk::Walk;
 
 /// A file that the mirror should have.
@@ -61,10 +62,11 @@ impl Scrub<'_> {
         plan: &mut Plan,
     ) -> Result<()> {
         let context = self.context;
-        let wanted = self.wanted(&mut plan.warnings).await?;
         let range = self
             .range(after.as_deref(), context.settings.files_per_plan.get())
             .await?;
+        self.manifests.view = View::Window(Window::new(Some(&range), BTreeSet::new()));
+        let wanted = self.wanted(&mut plan.warnings).await?;
         let last = range.end.clone();
         let piece: Vec<&Wanted> = wanted
             .values()
@@ -143,22 +145,17 @@ impl Scrub<'_> {
 
     /// Both sides' objects in a range; all of them, if a file of the piece must be looked for.
     async fn inventories(
-        &self,
+        &mut self,
         mut range: KeyRange,
         piece: &[&Wanted],
     ) -> Result<(Inventory, Inventory)> {
         let is_nowhere = |it: &&Wanted| it.needed_by.is_some() && range.get(&it.file.key).is_none();
         if (range.after.is_some() || range.end.is_some()) && piece.iter().any(is_nowhere) {
             range = self.range(None, usize::MAX).await?;
+            self.manifests = self.manifests.narrowed(View::All);
+            (self.manifests.load(&self.mirror.roots(self.mirror.names()), None)).await?;
         }
-        let sides = range
-            .pairs
-            .into_iter()
-            .map(|pair| (pair.source, pair.mirror));
-        let (theirs, ours): (Vec<_>, Vec<_>) = sides.unzip();
-        let inventory =
-            |objects: Vec<Option<Object>>| Inventory::of(objects.into_iter().flatten().collect());
-        let (mut theirs, mut ours) = (inventory(theirs), inventory(ours));
+        let (mut theirs, mut ours) = Inventory::of_pairs(range.pairs);
         let partitioning = &self.manifests.layout.partitioning;
         find_stand_ins(
             &mut [&mut theirs, &mut ours],

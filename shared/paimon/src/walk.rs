@@ -62,6 +62,14 @@ impl<'m> Walk<'m> {
 
     /// Moves to a root. After a flaw the walk stands where it stood.
     pub fn visit(&mut self, root: &Root) -> Result<Reach, Flaw> {
+        let mut reach = self.reach(root)?;
+        let view = &self.manifests.view;
+        reach.needed.retain(|file| view.shows(file));
+        reach.optional.retain(|file| view.shows(file));
+        Ok(reach)
+    }
+
+    fn reach(&mut self, root: &Root) -> Result<Reach, Flaw> {
         let mut reach = Reach {
             needed: root.index_manifest().into_iter().collect(),
             optional: self.change_files(root),

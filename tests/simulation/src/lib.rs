@@ -12,6 +12,7 @@ mod hudi;
 mod invocation;
 mod model;
 mod paimon;
+mod keeping;
 mod retention;
 mod rng;
 mod run;

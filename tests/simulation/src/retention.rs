@@ -1,59 +1,17 @@
-//! The promises of a retention: what leaves is kept for the window, and every listed point restores.
+//! The promise of a retention at the end: every listed point restores.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use lakemirror_engine::memory::MemoryState;
 use lakemirror_engine::past::Point;
 use lakemirror_engine::recovery::{Moment, Wanted};
-use lakemirror_engine::{Budget, Clock, Engine, Formats, Location, ProblemKind, Time, reserved};
+use lakemirror_engine::{Budget, Clock, Engine, Formats, Location, ProblemKind};
 
-use crate::model::{Files, MirrorWrite, Model, Verdict};
+use crate::keeping::Keeping;
+use crate::model::{Files, Verdict};
 use crate::world::World;
-
-/// What a replica has kept and shown so far.
-#[derive(Default)]
-pub(crate) struct Keeping {
-    /// Each with its key in the table.
-    ever_kept: BTreeSet<(String, Bytes)>,
-    /// The model's names of the commits that were the replica's newest, each with when it last was.
-    shown: BTreeMap<String, Time>,
-    newest: Option<String>,
-}
-
-impl Keeping {
-    /// The model has judged `write` already.
-    pub fn check_write(
-        &mut self,
-        model: &dyn Model,
-        write: &MirrorWrite<'_>,
-        (now, window): (Time, Duration),
-    ) -> Verdict {
-        let before = std::mem::replace(&mut self.newest, model.newest_commit());
-        for commit in before.iter().chain(&self.newest) {
-            self.shown.insert(commit.clone(), now);
-        }
-        if let (Some((_, key)), Some(bytes)) = (reserved::original(write.key), write.after) {
-            self.ever_kept.insert((key, bytes.clone()));
-        }
-        let Some(bytes) = write.before.filter(|_| write.after.is_none()) else {
-            return Ok(());
-        };
-        match reserved::left_at(write.key) {
-            Some(left) if now < left + window => Err("it expires inside the window".to_owned()),
-            None if model.holds_rows(write.key)
-                && !self
-                    .ever_kept
-                    .contains(&(write.key.to_owned(), bytes.clone())) =>
-            {
-                Err("it left the replica, and was not kept".to_owned())
-            }
-            _ => Ok(()),
-        }
-    }
-}
 
 /// Restores every point that the replica lists. Those that it showed inside the window must be there.
 pub(crate) async fn check_points(world: &World, window: Duration) -> Verdict {

@@ -22,6 +22,7 @@ pub struct Failure {
     pub format: &'static str,
     pub scope: Scope,
     pub seed: u64,
+    pub stressed: &'static [&'static str],
     pub violation: String,
 }
 
@@ -32,13 +33,15 @@ impl fmt::Debug for Failure {
             format,
             scope,
             seed,
+            stressed,
             violation,
         } = self;
         writeln!(f, "seed {seed}: {violation}")?;
         write!(
             f,
             "  replay: cargo run -p lakemirror-simulation -- {format} {scope} {seed} --trace"
-        )
+        )?;
+        (stressed.iter()).try_for_each(|word| write!(f, " --stress '{word}'"))
     }
 }
 
@@ -114,6 +117,7 @@ impl Simulation {
             format: self.format,
             scope: self.scope,
             seed,
+            stressed: self.stressed,
             violation,
         }
     }

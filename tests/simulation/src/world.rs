@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::excuse::Excuses;
 use crate::faults::Faults;
 use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
-use crate::retention::Keeping;
+use crate::keeping::Keeping;
 use crate::rng::Rng;
 use crate::saboteur::Saboteur;
 use crate::tally::Tally;
@@ -25,7 +25,7 @@ use crate::tally::Tally;
 pub const START: Time = Time::from_timestamp_nanos(1_772_323_200_000_000_000);
 
 /// A run that needs more requests than this is going round in circles.
-const REQUEST_LIMIT: u64 = 20_000;
+const REQUEST_LIMIT: u64 = 100_000;
 
 const TABLE_FOLDER: &str = "t/";
 

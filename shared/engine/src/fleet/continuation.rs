@@ -8,6 +8,7 @@ use crate::engine::{Budget, Engine, Outcome, Report, Request};
 use crate::fleet::jobs::Call;
 use crate::format::Depth;
 use crate::pass::run::Passed;
+use crate::pass::table::Invocation;
 use crate::problem::{Problem, Result};
 use crate::state::subscription::Subscription;
 use crate::work::{Queue, Work};
@@ -63,8 +64,11 @@ impl Engine {
         };
         let has_two_queues = queues.is_some_and(|it| !Arc::ptr_eq(&it.live, &it.backfill));
         let is_live = has_two_queues && !call.hints.is_empty();
-        let backfill_until = is_live.then(|| self.clock.now() + LIVE_BACKFILL);
-        let Passed { report, mended } = self.pass_until(&request, budget, backfill_until).await;
+        let invocation = Invocation {
+            backfill_until: is_live.then(|| self.clock.now() + LIVE_BACKFILL),
+            is_continuation: call.hops > 0,
+        };
+        let Passed { report, mended } = self.pass_in(&request, budget, invocation).await;
         let is_deep = call.depth > Depth::Event;
         let result = match report.outcome {
             Outcome::Settled => Ok(()),

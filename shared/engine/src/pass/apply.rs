@@ -87,7 +87,7 @@ impl Pass<'_> {
             // A rebuild's first plan may take long, and the table must not pass for in sync.
             self.save().await?;
         }
-        self.writer.gives_way_at = self.backfill_until.filter(|_| plan.backfill);
+        self.writer.gives_way_at = self.invocation.backfill_until.filter(|_| plan.backfill);
         if self.write(claim, &plan).await? == Landed::Part {
             return Ok(Next::More);
         }

@@ -10,5 +10,5 @@ mod retire;
 pub mod run;
 mod setback;
 mod stages;
-mod table;
+pub(crate) mod table;
 pub mod writer;

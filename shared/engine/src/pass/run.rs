@@ -9,7 +9,7 @@ use crate::format::plan::Next;
 use crate::format::totals::Totals;
 use crate::pass::decide::Aim;
 use crate::pass::lease::Leased;
-use crate::pass::table::{Pass, Tenant};
+use crate::pass::table::{Invocation, Pass, Tenant};
 use crate::pass::writer::Halt;
 use crate::problem::{Problem, Result};
 use crate::state::checkpoint::{Checkpoint, TableState};
@@ -33,15 +33,14 @@ impl Engine {
     /// Takes the table's lease, plans and writes until nothing is left or the budget is spent,
     /// and saves the checkpoint. A table's failure is in the report, never a panic or an `Err`.
     pub async fn pass(&self, request: &Request<'_>, budget: &Budget) -> Report {
-        self.pass_until(request, budget, None).await.report
+        self.pass_in(request, budget, Invocation::default()).await.report
     }
 
-    /// As [`Engine::pass`], but a first copy or rebuild starts no write after `backfill_until`.
-    pub(crate) async fn pass_until(
+    pub(crate) async fn pass_in(
         &self,
         request: &Request<'_>,
         budget: &Budget,
-        backfill_until: Option<Time>,
+        invocation: Invocation,
     ) -> Passed {
         let mut report = Report {
             outcome: Outcome::Settled,
@@ -54,7 +53,7 @@ impl Engine {
         let (engine, mut mended) = (self.acting_for(request.subscription), 0);
         let ran = Box::pin(async {
             let mut pass = Pass::open(&engine, request, budget)?;
-            pass.backfill_until = backfill_until;
+            pass.invocation = invocation;
             let ran = pass.run(&mut report).await;
             mended = pass.mended;
             ran

@@ -24,6 +24,14 @@ pub(super) enum Tenant {
     Nobody,
 }
 
+/// What a queue's message says about its pass.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Invocation {
+    /// A first copy or rebuild starts no write after this.
+    pub backfill_until: Option<Time>,
+    pub is_continuation: bool,
+}
+
 pub(super) struct Pass<'a> {
     pub engine: &'a Engine,
     pub request: &'a Request<'a>,
@@ -37,8 +45,7 @@ pub(super) struct Pass<'a> {
     pub tenant: Tenant,
     /// When the marker was last read.
     pub marker_read: Time,
-    /// A first copy or rebuild starts no write after this.
-    pub backfill_until: Option<Time>,
+    pub invocation: Invocation,
     /// See [`Context::missing`].
     pub missing: BTreeSet<String>,
     pub warnings: Vec<Problem>,
@@ -81,7 +88,7 @@ impl<'a> Pass<'a> {
             depth: request.depth,
             tenant: Tenant::ThisTable,
             marker_read: engine.clock.now(),
-            backfill_until: None,
+            invocation: Invocation::default(),
             missing: BTreeSet::new(),
             warnings: Vec::new(),
             oldest_change: None,
@@ -120,7 +127,14 @@ impl<'a> Pass<'a> {
             self.checkpoint.scrubs.counted_from.get_or_insert(now);
         }
         let resync = record.pending_resync();
-        self.depth = request.depth.max(match resync {
+        // Upkeep follows a full comparison. To repeat that could use up each invocation.
+        let is_expiring = (self.checkpoint.kept.as_ref()).is_some_and(|it| it.expiry.is_some());
+        let is_in_upkeep = self.checkpoint.scrubs.unfinished.is_some() || is_expiring;
+        let asked = match request.depth {
+            Depth::Full if self.invocation.is_continuation && is_in_upkeep => Depth::Event,
+            asked => asked,
+        };
+        self.depth = asked.max(match resync {
             Some(Resync { deep: true, .. }) => Depth::DeepResync,
             Some(_) => Depth::Resync,
             None if is_known => Depth::Event,

@@ -8,7 +8,7 @@ use crate::table::layout::{Layout, PROPERTIES};
 use crate::table::listing::{Listed, read_version_file};
 use crate::table::properties::{PROPERTIES_LIMIT, Properties, PropertiesFile};
 use crate::table::state::{TableRole, TableState};
-use crate::table::timeline::{InstantFile, Timeline};
+use crate::table::timeline::{Instant, InstantFile, Timeline};
 
 const ATTEMPTS: usize = 8;
 
@@ -91,8 +91,15 @@ impl Observation {
             let (listed, view) = futures::try_join!(Listed::read(source, &layout), read_mirror)?;
             let (listed, too_new) =
                 relist_if_paged(source, &layout, listed, view.timeline()).await?;
-            let (confirmed, beside) = futures::join!(
+            let find_moved = async {
+                match depth.is_resync() {
+                    true => Ok(None),
+                    false => find_moved_file(source, &layout, &listed, &view).await,
+                }
+            };
+            let (confirmed, moved_file, beside) = futures::join!(
                 confirmation(source, mirror, &layout),
+                find_moved,
                 meanwhile(&listed, &view)
             );
             let (file, version_file) = confirmed?;
@@ -107,15 +114,14 @@ impl Observation {
             if *table.layout() != layout {
                 layout = table.layout().clone();
             } else if after == before || (after.0 == before.0 && lists_history) {
-                let mut observed = Self {
-                    moved_file: None,
+                let observed = Self {
+                    moved_file: moved_file?,
                     source: table,
                     too_new,
                     mirror: view,
                     depth,
                     cursor,
                 };
-                observed.moved_file = observed.find_moved_file().await?;
                 return Ok((observed, beside));
             } else {
                 mirror_view = Some(view);
@@ -127,52 +133,39 @@ impl Observation {
             "its properties or history changed during every listing",
         ))
     }
+}
 
-    /// Hudi moves instants to the other layout before it changes the properties
-    /// (`SevenToEightUpgradeHandler`). Meanwhile the old folder looks like a timeline with holes.
-    async fn find_moved_file(&self) -> Result<Option<String>> {
-        let source = &self.source;
-        let may_be_moving = match source.layout() {
-            Layout::V1 { .. } => source.listed.has_v2_folder,
-            Layout::V2 { .. } => {
-                let mut mirrored = self.mirror.timeline().files();
-                let lost = |file: &InstantFile| {
-                    source.timeline().at(&file.name.requested).next().is_none()
-                };
-                !self.mirror.is_table()
-                    || self.mirror.timeline().last_commit().is_none()
-                    || mirrored.any(lost)
-            }
-        };
-        if !may_be_moving || self.depth.is_resync() {
-            return Ok(None);
+/// Hudi moves instants to the other layout, file by file, before it changes the properties
+/// (`SevenToEightUpgradeHandler`). Meanwhile the old folder looks like a timeline with holes.
+async fn find_moved_file(
+    source: &Reader,
+    layout: &Layout,
+    listed: &Listed,
+    mirror: &MirrorState,
+) -> Result<Option<String>> {
+    let lacks = |instant: &Instant| {
+        let own = listed.timeline.get(&instant.id);
+        own.is_none_or(|own| instant.is_completed() && !own.is_completed())
+    };
+    let mirrored = mirror.timeline();
+    let may_be_moving = match layout {
+        Layout::V1 { .. } => listed.has_v2_folder,
+        Layout::V2 { .. } => {
+            !mirror.is_table() || mirrored.last_commit().is_none() || mirrored.iter().any(lacks)
         }
-        let other = Listed::read(&source.reader, &source.layout().counterpart())
-            .await?
-            .timeline;
-        let last_write = source
-            .timeline()
-            .files()
-            .map(|file| file.object.modified)
-            .max();
-        let moved = other.iter().find(|instant| {
-            let is_gone = source
-                .timeline()
-                .get(&instant.id)
-                .is_none_or(|own| instant.is_completed() && !own.is_completed());
-            let was_mirrored = self.mirror.timeline().get(&instant.id).is_some();
-            // Instants in the other layout's folder that are older than the last write are
-            // leftovers, not an upgrade.
-            is_gone
-                && (was_mirrored
-                    || instant
-                        .files
-                        .iter()
-                        .any(|file| Some(file.object.modified) >= last_write))
-        });
-        let file = moved.and_then(|instant| instant.files.last());
-        Ok(file.map(|file| file.object.key.clone()))
+    };
+    if !may_be_moving {
+        return Ok(None);
     }
+    let other = Listed::read(source, &layout.counterpart()).await?.timeline;
+    let last_write = listed.timeline.files().map(|it| it.object.modified).max();
+    // Instants in the other layout's folder that are older than the last write are leftovers.
+    let is_recent = |file: &InstantFile| Some(file.object.modified) >= last_write;
+    let moved = other.iter().find(|instant| {
+        lacks(instant) && (mirrored.get(&instant.id).is_some() || instant.files.iter().any(is_recent))
+    });
+    let file = moved.and_then(|instant| instant.files.last());
+    Ok(file.map(|file| file.object.key.clone()))
 }
 
 /// Pages of a listing are no snapshot: an early one can show A pending, and a later one a B that

@@ -64,8 +64,8 @@ async fn a_metadata_table_is_read_beside_its_data_table() {
     let table = Indexed::create(&rig, &p8(), FLAT);
     rig.sync().await;
     table.commit(2, &["files"]);
-    assert_eq!(cost(&rig, Depth::Event, &[]).await, (25, 5, 10));
+    assert_eq!(cost(&rig, Depth::Event, &[]).await, (25, 5, 8));
     table.commit(3, &["files"]);
-    assert_eq!(cost(&rig, Depth::Full, &[]).await, (32, 12, 10));
+    assert_eq!(cost(&rig, Depth::Full, &[]).await, (32, 12, 8));
     assert_eq!(rig.mirror(), rig.source());
 }

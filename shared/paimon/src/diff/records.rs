@@ -243,6 +243,17 @@ impl RecordDiff {
                 .all(|name| top(&name.branch) != Some(name))
     }
 
+    /// Whether the mirror can keep what has expired and leave no gap in any chain.
+    pub fn may_defer_expiry(&self, mirror: &Records) -> bool {
+        let has_successor = |name: &Name| match name.item {
+            Item::Numbered(chain, id) => {
+                mirror.has(&name.branch.name(Item::Numbered(chain, id.saturating_add(1))))
+            }
+            _ => false,
+        };
+        self.expired.iter().all(has_successor)
+    }
+
     pub fn defer_small_expiry(&mut self, mirror: &Records) {
         let roots = mirror.root_names().len();
         if self.expired.len() < roots / EXPIRY_BATCH_DIVISOR {

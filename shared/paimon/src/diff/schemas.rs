@@ -17,6 +17,7 @@ pub async fn in_use(
     roots: &[Root],
     [source, mirror]: [&Records<'_>; 2],
     layout: &Layout,
+    files_at_once: usize,
 ) -> Result<BTreeSet<Name>> {
     if schemas.is_empty() {
         return Ok(BTreeSet::new());
@@ -24,19 +25,30 @@ pub async fn in_use(
     // Only manifests say which schema a file has, so scope `timeline` reads them too.
     let readers = vec![mirror.reader, source.reader];
     let mut manifests = Manifests::new(readers, layout.clone(), Scope::Table);
-    manifests.load(roots, None).await?;
+    let mut used = BTreeSet::new();
+    for shard in manifests.shards(roots, None, files_at_once).await? {
+        let mut manifests = manifests.narrowed(shard);
+        manifests.load(roots, None).await?;
+        used.extend(used_by(&manifests, roots, [source, mirror]).unwrap_or_else(|| schemas.clone()));
+    }
+    Ok(&used & schemas)
+}
+
+fn used_by(
+    manifests: &Manifests,
+    roots: &[Root],
+    [source, mirror]: [&Records<'_>; 2],
+) -> Option<BTreeSet<Name>> {
     let written_with: BTreeMap<&str, u64> = (manifests.all_changes())
         .map(|change| (&*change.file.key, change.schema_id.cast_unsigned()))
         .collect();
 
     let mut used = BTreeSet::new();
     for branch in BTreeSet::from_iter(roots.iter().map(|root| &root.name.branch)) {
-        let (mut walk, mut ids) = (Walk::new(&manifests), BTreeSet::new());
+        let (mut walk, mut ids) = (Walk::new(manifests), BTreeSet::new());
         for root in roots.iter().filter(|root| root.name.branch == *branch) {
             ids.insert(root.snapshot.schema_id);
-            let Ok(reach) = walk.visit(root) else {
-                return Ok(schemas.clone());
-            };
+            let reach = walk.visit(root).ok()?;
             ids.extend(
                 reach
                     .files()
@@ -53,5 +65,5 @@ pub async fn in_use(
                 }),
         );
     }
-    Ok(&used & schemas)
+    Some(used)
 }

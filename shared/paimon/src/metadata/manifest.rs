@@ -48,24 +48,41 @@ pub struct DeletionRange {
 }
 
 pub fn decode_list(bytes: &[u8]) -> Result<Vec<ManifestName>, DecodeError> {
+    let rows = decode_counted_list(bytes)?.into_iter();
+    Ok(rows.map(|(name, _)| name).collect())
+}
+
+/// Each manifest with the number of its entries.
+pub(crate) fn decode_counted_list(bytes: &[u8]) -> Result<Vec<(ManifestName, u64)>, DecodeError> {
     read_records(bytes, |row| {
-        Ok(ManifestName {
+        let name = ManifestName {
             name: row.get("_FILE_NAME")?,
             size: row.get("_FILE_SIZE")?,
             extra_files: row.optional("_EXTRA_FILES")?.unwrap_or_default(),
-        })
+        };
+        let count = |field| row.optional::<u64>(field).ok().flatten().unwrap_or(0);
+        let entries = count("_NUM_ADDED_FILES").saturating_add(count("_NUM_DELETED_FILES"));
+        Ok((name, entries))
     })
 }
 
 pub fn decode_manifest(bytes: &[u8]) -> Result<Vec<Entry>, DecodeError> {
+    map_manifest(bytes, |entry| entry)
+}
+
+/// Holds one entry at a time, besides what `convert` makes of each.
+pub(crate) fn map_manifest<T>(
+    bytes: &[u8],
+    convert: impl Fn(Entry) -> T,
+) -> Result<Vec<T>, DecodeError> {
     read_records(bytes, |row| {
-        Ok(Entry {
+        Ok(convert(Entry {
             added: is_added(row)?,
             partition: bytes_of(row, "_PARTITION")?,
             bucket: row.get("_BUCKET")?,
             total_buckets: row.get("_TOTAL_BUCKETS")?,
             file: data_file(row.get("_FILE")?)?,
-        })
+        }))
     })
 }
 

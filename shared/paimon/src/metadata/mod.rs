@@ -8,6 +8,7 @@ pub use manifest::{
     DeletionRange, Entry, IndexEntry, ManifestName, decode_index_manifest, decode_list,
     decode_manifest,
 };
+pub(crate) use manifest::{decode_counted_list, map_manifest};
 pub use schema::Schema;
 pub use snapshot::Snapshot;
 

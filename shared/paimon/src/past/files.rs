@@ -7,7 +7,6 @@ use lakemirror_engine::past::{Held, Holdings, Lack};
 use lakemirror_engine::reserved::fingerprint;
 use lakemirror_engine::{Object, Problem, Reader, Result};
 
-use crate::inventory::could_be;
 use crate::layout::{File, Layout, Tier};
 use crate::manifests::{Change, Root, decode_changes, read_avro};
 use crate::metadata::{self, DecodeError};
@@ -47,8 +46,7 @@ impl Files {
             copies = self.holdings.namesakes(&file.key)?;
             copies.retain(|held| {
                 let key = held.key.clone();
-                could_be(
-                    file,
+                file.could_be(
                     &Object {
                         key,
                         ..held.object.clone()
@@ -239,7 +237,7 @@ impl Files {
     }
 
     async fn changes(&self, manifest: &File) -> Walked<Vec<Change>> {
-        self.decode(manifest, |bytes| decode_changes(bytes, &self.layout))
+        self.decode(manifest, |bytes| decode_changes(bytes, &self.layout, |_| true))
             .await
     }
 

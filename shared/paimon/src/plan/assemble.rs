@@ -9,6 +9,7 @@ use lakemirror_engine::{Context, Next, Plan, Problem, Result, Transfer, Write};
 use super::comparison::Comparison;
 use super::files::{Files, copy_in_order, delete_in_order};
 use super::patience;
+use super::piece::Piece;
 use super::publish::Publisher;
 use crate::cursor::PaimonCursor;
 use crate::diff::{is_unordered, is_watched};
@@ -54,12 +55,25 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
         ..Plan::default()
     };
     cursor.ask_for_full_plan();
-    if prepare(*context, &mut cursor, &mut files, &mut plan) && publish(sides, &files, &mut plan) {
-        match damage {
-            Some(damage) if plan.is_empty() => return Err(damage.clone()),
-            Some(_) => {}
-            None => finish(sides, files.doubts, &mut cursor, &mut plan),
+    let mut piece = files.piece.take();
+    let publishes = piece.as_ref().is_none_or(|it| it.survey.publishes());
+    plan.backfill |= !publishes;
+    let mut fits = prepare(*context, &mut cursor, &mut files, &mut plan);
+    if fits && publishes {
+        fits = publish(sides, &files, &mut plan);
+        piece.iter_mut().for_each(|piece| piece.survey.published());
+    }
+    match (damage, piece) {
+        (Some(damage), _) if fits && plan.is_empty() => return Err(damage.clone()),
+        (None, piece) if fits => {
+            cursor.files_before_sharing = None;
+            cursor.survey = piece.and_then(Piece::next);
+            match &cursor.survey {
+                Some(survey) => plan.progress = Some(survey.progress()),
+                None => finish(sides, files.doubts, &mut cursor, &mut plan),
+            }
         }
+        (_, piece) => cursor.survey = piece.map(|piece| piece.survey),
     }
     plan.cursor = cursor.stored_in(context.cursor);
     Ok(plan)
@@ -170,7 +184,6 @@ fn finish(
     }
     plan.warnings.extend(doubts);
     plan.next = Next::Done;
-    cursor.files_before_sharing = None;
     cursor.records = Some(source.digest(is_watched));
     // What was skipped must be compared again, so the digest must not match.
     let compared_all = !diff.unreadable.keys().any(is_unordered) && !source.lost_any();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::{Object, Problem, Stage, Transfer, Write};
 
+use super::piece::Piece;
 use crate::layout::Tier;
 use crate::step::Step;
 
@@ -24,6 +25,8 @@ pub struct Files {
     pub warnings: Vec<Problem>,
     /// Warnings that an operation under way in the source would explain.
     pub doubts: Vec<Problem>,
+    /// `None` if these are the files of the whole table.
+    pub piece: Option<Piece>,
 }
 
 impl Files {

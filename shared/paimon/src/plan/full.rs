@@ -1,50 +1,124 @@
 //! A full plan: compares all that the mirror's records reach, or will, with listings of both sides.
+//! A table with more keys than fit one plan is compared in the pieces of a [`Survey`].
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Object, Result};
+use lakemirror_engine::{Object, Problem, Result, Scope};
 
 use super::comparison::Comparison;
 use super::files::Files;
 use super::matcher::Matcher;
+use super::piece::{self, Listed, Piece};
 use super::{keeping, others};
 use crate::diff::schemas;
 use crate::inventory::{Inventory, find_stand_ins};
+use crate::layout::Tier;
 use crate::manifests::{Manifests, Root};
 use crate::names::{Branch, Name};
+use crate::survey::{Round, Survey};
 use crate::walk::Walk;
 
-/// Moves incoming roots that are not whole to `diff.unreadable`.
-pub async fn files(sides: &mut Comparison<'_>, manifests: &mut Manifests<'_>) -> Result<Files> {
+/// The files of the whole table, or of the next piece of a large one. Moves incoming roots that
+/// are not whole to `diff.unreadable`.
+pub async fn files(
+    sides: &mut Comparison<'_>,
+    manifests: &mut Manifests<'_>,
+    survey: Option<Survey>,
+) -> Result<Files> {
     let context = sides.context;
+    let purpose = piece::purpose(context);
+    let survey = survey.filter(|survey| survey.purpose == purpose);
+    let survey = survey.unwrap_or_else(|| Survey::new(purpose));
+    let list_range = async {
+        match context.scope {
+            Scope::Table => piece::list_range(context, survey.after.as_deref()).await.map(Some),
+            Scope::Timeline => Ok(None),
+        }
+    };
     let mirrored = sides.mirror.root_names();
-    let (mut theirs, mut ours, (), ()) = futures::try_join!(
-        Inventory::list(context.source, context.scope),
-        Inventory::list(context.mirror, context.scope),
+    let (range, (), ()) = futures::try_join!(
+        list_range,
         sides.source.load(sides.heads.clone()),
-        sides.mirror.load(mirrored.clone()),
+        sides.mirror.load(mirrored),
     )?;
     sides.diff.undo_outdated(&sides.mirror);
-    let mut incoming = sides.diff.incoming_roots(&sides.source);
-    let mut held = (sides.mirror).roots(mirrored.iter().filter(|name| !sides.diff.drops(name)));
+    let whole = match range {
+        Some(range) if range.after.is_none() && range.end.is_none() => Some(Inventory::of_pairs(range.pairs)),
+        Some(range) => {
+            let expired = sides.diff.expired.clone();
+            let Listed { piece, view, mut theirs, mut ours } = piece::choose(sides, manifests, survey, range).await?;
+            let manifests = &mut manifests.narrowed(view);
+            load(sides, manifests, [&mut theirs, &mut ours]).await?;
+            if !piece::splits_a_stand_in(sides, manifests, [&theirs, &ours]).await? {
+                return compare(sides, manifests, [&theirs, &ours], !expired.is_empty(), Some(piece)).await;
+            }
+            sides.diff.expired = expired;
+            None
+        }
+        None => None,
+    };
+    let (mut theirs, mut ours) = match whole {
+        Some(listed) => listed,
+        None => futures::try_join!(
+            Inventory::list(context.source, context.scope),
+            Inventory::list(context.mirror, context.scope),
+        )?,
+    };
+    load(sides, manifests, [&mut theirs, &mut ours]).await?;
+    let has_expired = !sides.diff.expired.is_empty();
+    compare(sides, manifests, [&theirs, &ours], has_expired, None).await
+}
+
+/// The mirror's roots that stay, or are replaced.
+fn held_roots(sides: &Comparison) -> Vec<Root> {
+    let mirrored = sides.mirror.root_names();
+    (sides.mirror).roots(mirrored.iter().filter(|name| !sides.diff.drops(name)))
+}
+
+async fn load(
+    sides: &Comparison<'_>,
+    manifests: &mut Manifests<'_>,
+    mut inventories: [&mut Inventory; 2],
+) -> Result<()> {
+    let roots = [
+        sides.diff.incoming_roots(&sides.source),
+        held_roots(sides),
+        keeping::roots_of_lost_branches(sides),
+    ];
+    manifests.load(&roots.concat(), None).await?;
+    let in_view = manifests.named_files().filter(|it| manifests.view.shows(it));
+    find_stand_ins(&mut inventories, &manifests.layout.partitioning, in_view);
+    Ok(())
+}
+
+async fn compare(
+    sides: &mut Comparison<'_>,
+    manifests: &Manifests<'_>,
+    [theirs, ours]: [&Inventory; 2],
+    has_expired: bool,
+    mut piece: Option<Piece>,
+) -> Result<Files> {
+    let context = sides.context;
+    let mirrored = sides.mirror.root_names();
+    let (mut incoming, mut held) = (sides.diff.incoming_roots(&sides.source), held_roots(sides));
     let of_lost_branches = keeping::roots_of_lost_branches(sides);
-    manifests
-        .load(&[&incoming[..], &held, &of_lost_branches].concat(), None)
-        .await?;
-    let (manifests, layout) = (&*manifests, &manifests.layout);
-    find_stand_ins(
-        &mut [&mut theirs, &mut ours],
-        &layout.partitioning,
-        manifests.named_files(),
-    );
-    let mut matcher = Matcher::new(context, manifests, &theirs, &ours);
+    let mut matcher = Matcher::new(context, manifests, theirs, ours);
 
     let witnessed = matcher.check_witnesses(sides, &of_lost_branches);
-    if !sides.diff.undone.is_empty() || !sides.diff.expired.is_empty() {
+    if !sides.diff.undone.is_empty() || has_expired {
         witnessed.clone()?;
     }
+    let known_flaw = |root: &Root| {
+        let cause = piece::known_flaw(sides, &piece.as_ref()?.survey, root)?;
+        Some((root.clone(), cause.to_owned()))
+    };
+    let mut flawed: Vec<_> = incoming.iter().filter_map(known_flaw).collect();
+    incoming.retain(|root| known_flaw(root).is_none());
     let mut walk = Walk::new(manifests);
-    matcher.claim_incoming(&mut walk, sides, &incoming)?;
+    flawed.extend(matcher.claim_incoming(&mut walk, sides, &incoming)?);
+    for (root, cause) in &flawed {
+        refuse(sides, &root.name, cause);
+    }
     incoming.retain(|root| sides.diff.incoming.contains_key(&root.name));
     held.retain(|root| !sides.diff.displaces(&root.name));
     let staying = mirrored.iter().filter(|name| !sides.diff.displaces(name));
@@ -78,11 +152,29 @@ pub async fn files(sides: &mut Comparison<'_>, manifests: &mut Manifests<'_>) ->
     if sides.heads.is_empty() {
         files
             .doubts
-            .extend(others::unexplained_manifests(context, &theirs, &ours));
+            .extend(others::unexplained_manifests(context, theirs, ours));
     }
-    others::copy(context, &theirs, &ours, &mut files);
+    others::copy(context, theirs, ours, &mut files);
     files.precious = keeping::not_yet_kept(context.mirror, files.precious).await?;
-    Ok(files)
+    if let Some(Piece { survey, .. }) = &mut piece {
+        survey.note(&incoming, &flawed, &files.warnings);
+        files.warnings.clone_from(&survey.warnings);
+        // Most lists of a busy table will have expired before the copying ends.
+        if survey.round == Round::Copying {
+            (files.copies).retain(|key, _| Tier::of(key) == Tier::Data || files.lost.contains(key));
+        }
+    }
+    Ok(Files { piece, ..files })
+}
+
+fn refuse(sides: &mut Comparison, root: &Name, cause: &str) {
+    let problem = Problem::invalid(
+        sides.context.source.url(&root.to_string()),
+        format!("it is not mirrored, because {cause} in the source"),
+        "Unless the source is expiring it, put that file back or roll the table back",
+    );
+    sides.diff.incoming.remove(root);
+    sides.diff.unreadable.insert(root.clone(), problem);
 }
 
 /// Takes out of `diff.undone` the schemas that `roots` still need.
@@ -92,7 +184,8 @@ async fn keep_schemas_in_use(
     roots: &[Root],
 ) -> Result<()> {
     let both = [&sides.source, &sides.mirror];
-    let used = schemas::in_use(&sides.diff.pruned, roots, both, &manifests.layout).await?;
+    let at_once = sides.context.settings.files_per_plan.get();
+    let used = schemas::in_use(&sides.diff.pruned, roots, both, &manifests.layout, at_once).await?;
     // A branch loses its schemas one by one when it is dropped.
     if let Some(schema) = used.iter().find(|name| name.branch == Branch::Main) {
         return Err(sides.losses().schema_in_use(schema));

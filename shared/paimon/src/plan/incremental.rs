@@ -3,24 +3,22 @@
 //!
 //! Whatever looks unusual here is left to a full plan, which sees everything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakemirror_engine::reader::read_all;
-use lakemirror_engine::{Context, Object, Result, Transfer};
+use lakemirror_engine::{Context, Object, Result, Scope, Transfer};
 
+use super::changed::{ByKey, beyond};
 use super::comparison::Comparison;
 use super::files::Files;
 use crate::diff::RecordDiff;
 use crate::layout::{File, Tier};
-use crate::manifests::{Flaw, Manifests, Root, refuse_external};
+use crate::manifests::{Manifests, Root, refuse_external};
 use crate::names::{Branch, Name};
 use crate::records::Records;
-use crate::walk::Walk;
 
 const SAMPLED_FILES: usize = 8;
-
-type ByKey = BTreeMap<Arc<str>, File>;
 
 struct Increment<'a, 'r, 'm> {
     context: Context<'r>,
@@ -66,7 +64,7 @@ impl Increment<'_, '_, '_> {
             if !commits.iter().all(has_schema) {
                 return Ok(None);
             }
-            let Some(new) = self.beyond_newest(branch, &commits).await? else {
+            let Some(new) = self.beyond_newest(branch, &commits, |_| true).await? else {
                 return Ok(None);
             };
             for file in new.into_values() {
@@ -91,7 +89,7 @@ impl Increment<'_, '_, '_> {
     }
 
     /// What `roots` reach and the mirror's newest snapshot of `branch` does not.
-    async fn beyond_newest(&mut self, branch: &Branch, roots: &[Root]) -> Result<Option<ByKey>> {
+    async fn beyond_newest(&mut self, branch: &Branch, roots: &[Root], wanted: impl Fn(&File) -> bool) -> Result<Option<ByKey>> {
         let Some(newest) = self.mirror.newest_snapshot(branch) else {
             return Ok(None);
         };
@@ -99,8 +97,8 @@ impl Increment<'_, '_, '_> {
         let Ok(anchor) = self.mirror.root(&newest) else {
             return Ok(None);
         };
-        self.manifests.load(roots, Some(&anchor)).await?;
-        Ok(beyond(self.manifests, &anchor, roots).ok())
+        let most = self.context.settings.files_per_plan.get();
+        beyond(self.manifests, (&anchor, roots), wanted, most).await
     }
 
     async fn garbage(&mut self, incoming: Vec<Root>) -> Result<Option<Vec<Object>>> {
@@ -122,15 +120,21 @@ impl Increment<'_, '_, '_> {
         kept.extend(incoming);
         // Neighbours in time share most of their manifests.
         kept.sort_by_key(|root| std::cmp::Reverse(root.snapshot.id));
-        let Some(reached) = self.beyond_newest(branch, &kept).await? else {
-            return Ok(None);
-        };
         let (changelogs, expired): (Vec<Root>, _) =
             expired.into_iter().partition(Root::keeps_appends);
-        let Some(mut loose) = self.beyond_newest(branch, &expired).await? else {
+        let Some(mut loose) = self.beyond_newest(branch, &expired, |_| true).await? else {
             return Ok(None);
         };
-        let Some(of_changelogs) = self.beyond_newest(branch, &changelogs).await? else {
+        let Some(of_changelogs) = self.beyond_newest(branch, &changelogs, |_| true).await? else {
+            return Ok(None);
+        };
+        let is_data = |(key, _): &(Arc<str>, File)| Tier::of(key) == Tier::Data;
+        let (mut appended, manifests): (ByKey, ByKey) =
+            of_changelogs.into_iter().partition(is_data);
+        loose.extend(manifests);
+        loose.extend(removed_by(self.manifests, &changelogs).await?);
+        let may_go = |file: &File| loose.contains_key(&file.key) || appended.contains_key(&file.key);
+        let Some(reached) = self.beyond_newest(branch, &kept, may_go).await? else {
             return Ok(None);
         };
         for head in self.heads {
@@ -138,11 +142,6 @@ impl Increment<'_, '_, '_> {
                 return Ok(None);
             }
         }
-        let is_data = |(key, _): &(Arc<str>, File)| Tier::of(key) == Tier::Data;
-        let (mut appended, manifests): (ByKey, ByKey) =
-            of_changelogs.into_iter().partition(is_data);
-        loose.extend(manifests);
-        loose.extend(removed_by(self.manifests, &changelogs));
         loose.retain(|key, file| !reached.contains_key(key) && !file.external);
         appended.retain(|key, file| {
             !reached.contains_key(key) && !loose.contains_key(key) && !file.external
@@ -171,13 +170,17 @@ impl Increment<'_, '_, '_> {
 
     /// Whether the source has a newest snapshot's schema, lists and manifests, and a few of the
     /// files that it added. Asking for every live file would cost as much as the table is large.
-    async fn is_whole(&self, head: &Name, kept: &[Root]) -> Result<bool> {
+    async fn is_whole(&mut self, head: &Name, kept: &[Root]) -> Result<bool> {
         let Some(root) = kept.iter().find(|root| root.name == *head) else {
             return Ok(false);
         };
         let mut files = root.live_lists();
         files.extend(self.manifests.listed_in(root.live_lists()));
         let own = self.manifests.listed_in([root.delta_list()]);
+        if self.context.scope == Scope::Table {
+            let first = own.first().cloned().into_iter().collect();
+            self.manifests.load_manifests(first).await?;
+        }
         let changes = own
             .iter()
             .filter_map(|manifest| self.manifests.changes(manifest).ok());
@@ -190,27 +193,14 @@ impl Increment<'_, '_, '_> {
     }
 }
 
-fn beyond(manifests: &Manifests, anchor: &Root, roots: &[Root]) -> Result<ByKey, Flaw> {
-    let (mut walk, known) = Walk::from_anchor(manifests, anchor)?;
-    let mut files = ByKey::new();
-    for root in roots {
-        files.extend(
-            walk.visit(root)?
-                .files()
-                .map(|file| (file.key.clone(), file.clone())),
-        );
-        walk.settle(root, |_| true);
-    }
-    for file in known.files() {
-        files.remove(&file.key);
-    }
-    Ok(files)
-}
-
 /// The files that these commits removed for good, which were only kept for older changelogs
 /// (`ChangelogDeletion`). The commits must be in order.
-fn removed_by(manifests: &Manifests, changelogs: &[Root]) -> ByKey {
+async fn removed_by(manifests: &mut Manifests<'_>, changelogs: &[Root]) -> Result<ByKey> {
     let mut files = ByKey::new();
+    if manifests.scope == Scope::Table {
+        let own = manifests.listed_in(changelogs.iter().map(Root::delta_list));
+        manifests.load_manifests(own).await?;
+    }
     for changelog in changelogs {
         let listed = manifests.listed_in([changelog.delta_list()]);
         let changes = listed.iter().filter_map(|it| manifests.changes(it).ok());
@@ -224,5 +214,5 @@ fn removed_by(manifests: &Manifests, changelogs: &[Root]) -> ByKey {
             files.remove(&change.file.key);
         }
     }
-    files
+    Ok(files)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::reader::read_all;
-use lakemirror_engine::{Context, Depth, Object, Problem, Result};
+use lakemirror_engine::{Context, Depth, Object, Result};
 
 use super::comparison::Comparison;
 use super::files::Files;
@@ -81,13 +81,15 @@ impl<'a> Matcher<'a> {
             .try_for_each(|file| self.ours.check(file).or_else(|_| self.theirs.check(file)))
     }
 
+    /// Returns the roots that are not whole, each with the reason.
     pub fn claim_incoming(
         &mut self,
         walk: &mut Walk,
-        sides: &mut Comparison,
+        sides: &Comparison,
         roots: &[Root],
-    ) -> Result<()> {
+    ) -> Result<Vec<(Root, String)>> {
         let Comparison { diff, mirror, .. } = sides;
+        let mut flawed = Vec::new();
         for root in roots {
             let schema = root.schema();
             let visited = match diff.incoming.contains_key(&schema) || mirror.has(&schema) {
@@ -99,18 +101,10 @@ impl<'a> Matcher<'a> {
             }
             match visited.and_then(|reach| self.check(&reach).map(|()| reach)) {
                 Ok(reach) => self.claim(walk, root, &reach),
-                Err(Flaw { key, cause, .. }) => {
-                    diff.incoming.remove(&root.name);
-                    let problem = Problem::invalid(
-                        self.context.source.url(&root.name.to_string()),
-                        format!("it is not mirrored, because {key} {cause} in the source"),
-                        "Unless the source is expiring it, put that file back or roll the table back",
-                    );
-                    diff.unreadable.insert(root.name.clone(), problem);
-                }
+                Err(Flaw { key, cause, .. }) => flawed.push((root.clone(), format!("{key} {cause}"))),
             }
         }
-        Ok(())
+        Ok(flawed)
     }
 
     /// Returns whether every root could be followed.

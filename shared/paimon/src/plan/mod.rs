@@ -1,6 +1,7 @@
 //! One plan: files, then records, then the files that no record reaches any more.
 
 mod assemble;
+mod changed;
 mod comparison;
 mod files;
 mod full;
@@ -9,6 +10,7 @@ mod keeping;
 mod matcher;
 mod others;
 mod patience;
+mod piece;
 mod publish;
 
 use std::time::Duration;
@@ -28,6 +30,7 @@ use crate::metadata::Schema;
 use crate::names::{BRANCHES, Branch};
 use crate::options;
 use crate::records::Records;
+use crate::survey::Survey;
 
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
 
@@ -97,7 +100,7 @@ pub async fn plan(context: Context<'_>) -> Result<Plan> {
         .ok_or(damage)
 }
 
-async fn decide(sides: &mut Comparison<'_>, cursor: PaimonCursor) -> Result<Plan, Stop> {
+async fn decide(sides: &mut Comparison<'_>, mut cursor: PaimonCursor) -> Result<Plan, Stop> {
     let Comparison {
         context,
         source,
@@ -133,12 +136,12 @@ async fn decide(sides: &mut Comparison<'_>, cursor: PaimonCursor) -> Result<Plan
         && sides.source.partial_branches().is_empty();
     let files = match is_routine && has_no_news {
         true => Files::default(),
-        false => find_files(sides, is_routine).await?,
+        false => find_files(sides, is_routine, cursor.survey.take()).await?,
     };
     assemble(sides, cursor, files).map_err(Stop::Damage)
 }
 
-async fn find_files(sides: &mut Comparison<'_>, is_routine: bool) -> Result<Files, Stop> {
+async fn find_files(sides: &mut Comparison<'_>, is_routine: bool, survey: Option<Survey>) -> Result<Files, Stop> {
     let context = sides.context;
     let schema = newest_schema(&mut sides.source, &Branch::Main).await?;
     options::refuse_unsupported(context.source, &schema, context.scope)?;
@@ -152,7 +155,7 @@ async fn find_files(sides: &mut Comparison<'_>, is_routine: bool) -> Result<File
     };
     let mut files = match found {
         Some(files) => files,
-        None => full::files(sides, manifests).await?,
+        None => full::files(sides, manifests, survey).await?,
     };
     if context.scope == Scope::Table {
         files

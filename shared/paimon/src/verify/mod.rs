@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use lakemirror_engine::verification::{Check, Fault, Finding, LeftBehind, Verdict, Writers};
-use lakemirror_engine::{Problem, Result, Scope};
+use lakemirror_engine::{Settings, Problem, Result, Scope};
 
 use self::account::Account;
 use self::compare::{compare_files, compare_records};
@@ -166,7 +166,8 @@ async fn hold(
         return Ok(Some(held));
     }
     let roots = source.roots(source.names());
-    let used = schemas::in_use(&diff.pruned, &roots, [source, mirror], &Layout::of(schema)).await?;
+    let at_once = Settings::default().files_per_plan.get();
+    let used = schemas::in_use(&diff.pruned, &roots, [source, mirror], &Layout::of(schema), at_once).await?;
     Ok(used.first().map(|schema| losses.schema_in_use(schema)))
 }
 

@@ -126,12 +126,19 @@ fn prepare(catch_up: &CatchUp<'_>, auxiliary: &AuxiliaryDiff) -> Vec<Stage> {
         catch_up.files.iter().cloned().map(Write::Copy),
     );
     order::set_aside(&mut stages, &catch_up.table.diff);
+    // A downgrade rewrites the history, and a restore of an older commit needs the file as it was.
+    let table = catch_up.table;
+    let is_downgraded = table.observed.source.layout().is_v1() && !table.is_metadata_table();
+    let archived = table.diff.removals.archived.iter().filter(|file| {
+        is_downgraded && file.name.completion.is_some() && file.name.action.is_write()
+    });
+    stages.add(Step::SetAside, archived.map(|it| Write::set_aside(&it.object)));
     let gone = [&auxiliary.undone, &auxiliary.superseded, &auxiliary.lost];
     stages.add(
         Step::SetAside,
         gone.into_iter().flatten().map(Write::set_aside),
     );
-    catch_up.table.nest(stages)
+    table.nest(stages)
 }
 
 /// Everything but the properties, while nothing reads this table. If it is withdrawn for that, the

@@ -58,8 +58,10 @@ impl Judge {
             Meaning::File(file) => file.role == Role::Base,
             _ => false,
         };
+        // The first attempt of a copy that was sent again may land late, on the file itself.
+        let is_new = change.before.is_none() && change.after.is_some_and(is_base_file);
         require!(
-            self.switch.is_none() || !change.after.is_some_and(is_base_file),
+            self.switch.is_none() || !is_new,
             "data is copied while the replica is no table"
         );
         Ok(())
