@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import server
-from bench.rows import cost, failover, function, lag, memory, operating, peers, timelines, weather
+from bench.rows import backups, busy, cost, failover, function, lag, large, memory, operating, peers, timelines, weather
 from bench.stand import Stand
 from rig import emulator
 
@@ -21,6 +21,15 @@ ROWS: list[Callable[[Stand], None]] = [
     peers.commit,
     peers.first_copy,
     peers.replay,
+    busy.keeping_up,
+    busy.catch_up,
+    busy.busy_copy,
+    large.listing,
+    large.million,
+    large.paimon,
+    backups.restore,
+    backups.restore_memory,
+    backups.retention,
     function.event,
     function.footprint,
     cost.cost,

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import hashlib
 import http.client
 import re
@@ -37,9 +38,16 @@ class MemoryBucket(Bucket):
     _sorted: list[str] = field(default_factory=list)
 
     def put(self, key: str, data: bytes = b"") -> None:
-        if key not in self.objects:
+        is_new, self.objects[key] = key not in self.objects, Stored(data, etag(data), time.time())
+        if is_new:
             bisect.insort(self._sorted, key)
-        self.objects[key] = Stored(data, etag(data), time.time())
+
+    def fill(self, files: Mapping[str, bytes], prefix: str) -> None:
+        """As `upload`, for millions. Files with the same bytes share their memory."""
+        now = time.time()
+        stored = functools.cache(lambda data: Stored(data, etag(data), now))
+        self.objects.update((f"{prefix}/{key}", stored(data)) for key, data in files.items())
+        self._sorted[:] = sorted(self.objects)
 
     def get(self, key: str) -> bytes:
         return self.objects[key].data

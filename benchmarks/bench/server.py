@@ -56,6 +56,12 @@ class Trace:
     def round_trips(self) -> int:
         return len({request.round_trip for request in self.requests})
 
+    def until(self, operation: str, key: re.Pattern[str]) -> "Trace":
+        """Up to the first such request, inclusive."""
+        matches = (it.operation == operation and key.search(it.target) for it in self.requests)
+        last = next(it for it, match in zip(self.requests, matches, strict=True) if match)
+        return Trace([it for it in self.requests if it.round_trip <= last.round_trip])
+
     def without(self, operation: str) -> "Trace":
         return Trace([request for request in self.requests if request.operation != operation])
 
@@ -64,6 +70,8 @@ class Server:
     def __init__(self, emulator: str) -> None:
         self.endpoint = ""
         self.delay = DELAY
+        # What a page of a listing takes on top of that.
+        self.page_delay = 0.0
         self.buckets: dict[str, MemoryBucket] = {}
         self.glue = Glue()
         self.emulator = urlsplit(emulator)
@@ -124,7 +132,8 @@ class _Connection(asyncio.Protocol):
         call = s3.Call(method, bucket, key, dict(parse_qsl(query, True)), headers, raw[end + 4 :])
         request = Request(call.operation, target, self._server.answered + 1)
         self._server.requests.append(request)
-        asyncio.get_running_loop().call_later(self._server.delay, self._answer, call, raw, request)
+        delay = self._server.delay + self._server.page_delay * (call.operation == "LIST")
+        asyncio.get_running_loop().call_later(delay, self._answer, call, raw, request)
 
     def _answer(self, call: s3.Call, raw: bytes, request: Request) -> None:
         if call.headers.get("x-amz-target", "").startswith("AWSGlue."):

@@ -82,9 +82,18 @@ class Stand:
         with function.running(self.aws, self.folder, endpoint) as started:
             yield started
 
-    def _measure(self, *command: str | Path) -> Measured:
+    @contextlib.contextmanager
+    def watch(self, *args: str) -> Iterator[subprocess.Popen[bytes]]:
+        command = [str(binary(US)), "watch", *args]
+        with subprocess.Popen(command, env=self._environment(), stdout=subprocess.DEVNULL) as watch:
+            try:
+                yield watch
+            finally:
+                watch.terminate()
+
+    def _environment(self) -> dict[str, str]:
         endpoint = self.server.endpoint
-        env = offline_environment(endpoint) | {
+        return offline_environment(endpoint) | {
             "HOME": str(self.folder),
             "RCLONE_CONFIG": os.devnull,
             "RCLONE_CONFIG_S_ENDPOINT": endpoint,
@@ -93,6 +102,9 @@ class Stand:
             "RCLONE_CONFIG_S_TYPE": "s3",
             "S3_ENDPOINT_URL": endpoint,
         }
+
+    def _measure(self, *command: str | Path) -> Measured:
+        env = self._environment()
         peak, stdout, stderr = (self.folder / name for name in ("peak", "stdout", "stderr"))
         # A child of this large process would inherit its peak memory. One of GNU time's does not.
         timed: list[str | Path] = ["/usr/bin/time", "--format=%M", f"--output={peak}", *command]

@@ -11,6 +11,7 @@ from bench.server import Trace
 from bench.stand import MB, PEERS, US, Measured, Stand, next_second
 from bench.tables import PATH
 from bench.validity import Judge
+from bench.writers import COMPLETED_COMMIT
 from rig.bucket import Bucket
 from rig.tables import without_reserved
 
@@ -155,4 +156,17 @@ def replay(stand: Stand) -> None:
     stand.keep("replay", medians[US].trace)
     work = f"The median step, of a table that ends with {len(table)} objects"
     ratio, trips = compare(stand, work, medians), medians[US].trace.round_trips
-    stand.report(work, f"{ratio:.2f} times as fast, in {trips} round trips")
+    stand.report(work, f"{ratio:.2f} times as fast, in {trips} round trips", "22", trips <= 22)
+    whole = [run.trace for run in runs[US][1:] if _is_commit_clean_and_archival(run.trace)]
+    stand.keep("replay-whole", whole[0])
+    shown = [it.until("COPY", COMPLETED_COMMIT).round_trips for it in whole]
+    trips_of_each = [it.round_trips for it in whole]
+    work = f"The {len(whole)} steps that are a commit, a clean and an archival"
+    stand.report(f"{work}: round trips until the commit shows", str(shown), "8", max(shown) <= 8)
+    stand.report(f"{work}: all round trips", str(trips_of_each), "22", max(trips_of_each) <= 22)
+
+
+def _is_commit_clean_and_archival(trace: Trace) -> bool:
+    copied = [it.target.partition("?")[0] for it in trace.requests if it.operation == "COPY"]
+    own = [key for key in copied if f"/{PATH}/.hoodie/timeline/" in key]
+    return all(any(key.endswith(it) for key in own) for it in (".commit", ".clean", ".parquet"))

@@ -13,6 +13,7 @@ from bench.server import NO_ANSWER, RESET, Late
 from bench.stand import MB, US, Stand
 from bench.tables import PATH
 from rig import events, histories
+from rig.bucket import Bucket
 from rig.function import Function
 
 SLOW_DOWN = s3.Reply(503, b"<Error><Code>SlowDown</Code></Error>")
@@ -76,13 +77,13 @@ def _outage() -> Faults:
     return outage
 
 
-def _follow(function: Function, source: MemoryBucket, mirror: MemoryBucket) -> int:
+def follow(function: Function, source: Bucket, mirror: Bucket, key: str = tables.PROPERTIES, timeout: float = 120) -> int:
     """Sends the table's event, and each continuation until it is in sync. Counts the invocations."""
-    work = [events.event_bridge(source.name, f"{PATH}/{tables.PROPERTIES}")]
+    work = [events.event_bridge(source.name, f"{PATH}/{key}")]
     invocations = 0
     while True:
         if work:
-            assert function.handle(*work, timeout=120).metric("TablesFailed") == []
+            assert function.handle(*work, timeout=timeout).metric("TablesFailed") == []
             invocations += 1
         if function.checkpoint(mirror.url(PATH))["state"] == "in_sync":
             return invocations
@@ -111,7 +112,7 @@ def faults(stand: Stand) -> None:
             else:
                 with stand.function() as function:
                     function.subscribe(source.url(), mirror.url(), scope="table")
-                    _follow(function, source, mirror)
+                    follow(function, source, mirror)
             seconds = time.monotonic() - started
             assert _is_whole(source, mirror) and weather.struck
             figure = f"{seconds:.0f} s, {weather.struck:,} of {weather.sent:,} copies failed"
@@ -123,7 +124,7 @@ def _followed(stand: Stand, function: Function) -> tuple[MemoryBucket, MemoryBuc
     source, mirror = stand.server.bucket("source"), stand.server.bucket("mirror")
     source.upload(tables.properties() | tables.partition_markers(1) | tables.commit_files(0, 1, 1), PATH)
     function.subscribe(source.url(), mirror.url(), scope="table")
-    _follow(function, source, mirror)
+    follow(function, source, mirror)
     return source, mirror
 
 
@@ -134,7 +135,7 @@ def hung_write(stand: Stand) -> None:
         source.upload(tables.commit_files(1, 10, 1), PATH)
         hang = Faults(lambda it: NO_ANSWER if it.key.endswith(".commit") and not hang.struck else None)
         stand.server.weather, started = hang, time.monotonic()
-        _follow(function, source, mirror)
+        follow(function, source, mirror)
         seconds = time.monotonic() - started
     assert _is_whole(source, mirror) and hang.struck
     stand.report("A commit's copy hangs", f"in sync after {seconds:.0f} s", "45 s", seconds < 45)
@@ -212,7 +213,7 @@ def large_files(stand: Stand) -> None:
             source.objects[f"{PATH}/{key}"] = Large.stored(size)
         source.upload(instant, PATH)
         stand.server.weather = uploads = Multipart(mirror)
-        invocations = _follow(function, source, mirror)
+        invocations = follow(function, source, mirror)
     assert _sizes(mirror, sizes) == sizes and not uploads.parts
     total, most = sum(sizes.values()), stand.server.most_connections
     figure = f"{invocations} invocations, {uploads.bytes_sent / total:.0%} sent, {most} connections"

@@ -7,8 +7,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lakemirror_engine::Problem;
+use lakemirror_engine::reader::read_all;
 use lakemirror_engine::reserved::short_digest;
+use lakemirror_engine::{Problem, Reader, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::manifests::Root;
@@ -17,6 +18,7 @@ use crate::names::Name;
 
 /// A checkpoint must stay small. Roots past this many are compared with an anchor.
 const MOST_ROOTS: usize = 2000;
+const MOST_REFUSALS: usize = 200;
 const MOST_WARNINGS: usize = 8;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,13 +48,23 @@ pub struct Survey {
     anchors: BTreeMap<String, Snapshot>,
     /// The roots that every piece so far has found whole, by [`identity`].
     whole: BTreeSet<String>,
-    /// Those that one piece did not, with the reason.
-    flawed: BTreeMap<String, String>,
-    /// Snapshots have left the mirror with too many files to name, so another round follows.
+    /// Those that a piece did not. They outlast the survey, which spares the next one their files.
+    flawed: BTreeMap<String, Refusal>,
+    /// Files that nothing reaches may lie in a range that is done, so another round follows.
     pub left_garbage: bool,
     /// Folders that hold another table.
     pub inner_tables: BTreeSet<String>,
     pub warnings: Vec<Problem>,
+}
+
+/// Why a root is not whole.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refusal {
+    pub key: String,
+    /// Follows the key in a sentence.
+    pub cause: String,
+    /// Of the source's object at that key, if there was one.
+    pub etag: Option<String>,
 }
 
 /// A tag has that of its snapshot, as both reach the same files.
@@ -81,6 +93,7 @@ impl Survey {
             undoing,
             anchors: (anchors.map(|root| (root.name.to_string(), root.snapshot))).collect(),
             whole: incoming.iter().take(MOST_ROOTS).map(identity).collect(),
+            flawed: std::mem::take(&mut self.flawed),
             ..Self::new(std::mem::take(&mut self.purpose))
         };
     }
@@ -97,17 +110,35 @@ impl Survey {
         self.whole.contains(&identity(root))
     }
 
-    pub fn flaw_of(&self, root: &Root) -> Option<&str> {
-        self.flawed.get(&identity(root)).map(String::as_str)
+    pub fn flaw_of(&self, root: &Root) -> Option<&Refusal> {
+        self.flawed.get(&identity(root))
+    }
+
+    /// At a survey's start, forgets the refusals whose object has changed.
+    pub async fn forget_mended(&mut self, source: &Reader) -> Result<()> {
+        if self.round == Round::Checking && self.after.is_none() {
+            let found = read_all(self.flawed.values().map(|it| source.head(&it.key))).await?;
+            let mut etags = found.into_iter().map(|it| it.map(|object| object.etag));
+            self.flawed.retain(|_, it| etags.next().flatten() == it.etag);
+        }
+        Ok(())
+    }
+
+    /// What is left of it for the next survey.
+    pub fn remains(self) -> Option<Self> {
+        let flawed = Some(self.flawed).filter(|it| !it.is_empty())?;
+        Some(Self {
+            flawed,
+            ..Self::new(self.purpose)
+        })
     }
 
     /// Takes in one piece: the roots that it found whole, and those that it did not.
-    pub fn note(&mut self, whole: &[Root], flawed: &[(Root, String)], warnings: &[Problem]) {
+    pub fn note(&mut self, whole: &[Root], flawed: &[(Root, Refusal)], warnings: &[Problem]) {
         self.whole = &self.whole & &whole.iter().map(identity).collect();
-        for (root, cause) in flawed {
-            if self.flawed.len() < MOST_ROOTS / 10 {
-                self.flawed.insert(identity(root), cause.clone());
-            }
+        let refusals = flawed.iter().map(|(root, it)| (identity(root), it.clone()));
+        self.flawed = refusals.take(MOST_REFUSALS).collect();
+        for (root, _) in flawed {
             // An anchor's files are copied only for a later snapshot of its branch that is whole.
             let has_whole = |branch| whole.iter().any(|it| it.name > root.name && it.is_snapshot() && it.name.branch == branch);
             self.anchors.retain(|key, _| {
@@ -137,16 +168,16 @@ impl Survey {
         }
     }
 
-    /// The survey after a piece that reached `end`; `None` when it is over.
-    pub fn advanced(mut self, end: Option<String>) -> Option<Self> {
+    /// Moves past a piece that reached `end`. Returns false if that was the last.
+    pub fn advance(&mut self, end: Option<String>) -> bool {
         self.round = match (self.round, &end) {
             (Round::Anchoring, _) => Round::Copying,
             (Round::Copying, None) => Round::Publishing,
             (round, None) if std::mem::take(&mut self.left_garbage) => round,
-            (_, None) => return None,
+            (_, None) => return false,
             (round, Some(_)) => round,
         };
         self.after = end;
-        Some(self)
+        true
     }
 }

@@ -70,10 +70,14 @@ def commit(
     logs: bool = False,
     operation: str = "UPSERT",
     seconds: float = 2,
+    groups: str | None = None,
 ) -> Done:
-    """A write of files, each given by its partition and size."""
+    """A write of files, each given by its partition and size.
+
+    Commits with the same `groups` write to the same file groups.
+    """
     real = next(iter(_real("deltacommit")[1]["partitionToWriteStats"].values()))[0]
-    random = Random(digits(time))
+    random = Random(groups or digits(time))
     stats: dict[str, list[Any]] = {}
     for partition, size in files:
         group = f"{uuid.UUID(int=random.getrandbits(128))}-0"
@@ -92,6 +96,18 @@ def clean(time: datetime, partitions: Sequence[str] = ("p",), **extra: str) -> D
     cleaned = {name: real | {"partitionPath": name} for name in partitions}
     fields = {"partitionMetadata": cleaned, "totalFilesDeleted": len(cleaned), "extraMetadata": extra}
     return Done(time, "clean", like_real("clean", **fields))
+
+
+def clean_of(time: datetime, keys: Iterable[str]) -> Done:
+    """A clean of these files."""
+    real = next(iter(_real("clean")[1]["partitionMetadata"].values()))
+    cleaned: dict[str, Any] = {}
+    for partition, _, name in (key.rpartition("/") for key in keys):
+        empty = {"partitionPath": partition, "deletePathPatterns": [], "successDeleteFiles": []}
+        entry = cleaned.setdefault(partition, real | empty)
+        entry["deletePathPatterns"].append(name)
+        entry["successDeleteFiles"].append(name)
+    return Done(time, "clean", like_real("clean", partitionMetadata=cleaned))
 
 
 def batch_tag(index: int | str, total: int, retains: str = "20260228000000000") -> dict[str, str]:

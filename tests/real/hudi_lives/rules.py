@@ -38,6 +38,8 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
         return "superseded history"
     if key.startswith(".hoodie/timeline/history/") and _has_history_elsewhere(source):
         return "history that an upgrade put where Hudi does not look"
+    if _is_misplaced_archive(key, source):
+        return "an archive that a downgrade put where Hudi does not look"
     if _is_former_history(key, source):
         return "history of the former layout"
     return None
@@ -81,6 +83,13 @@ def _has_history_elsewhere(source: Files) -> bool:
     return (
         re.search(rb"hoodie\.timeline\.history\.path=(?!history$)", properties, re.MULTILINE) is not None
     )
+
+
+def _is_misplaced_archive(key: str, source: Files) -> bool:
+    """EightToSevenDowngradeHandler writes to `archived`, and leaves a metadata table's property."""
+    properties = source.get(f"{METADATA_TABLE}.hoodie/hoodie.properties", b"")
+    is_elsewhere = b"hoodie.archivelog.folder=history" in properties
+    return is_elsewhere and key.startswith(f"{METADATA_TABLE}.hoodie/archived/")
 
 
 def _is_former_history(key: str, source: Files) -> bool:

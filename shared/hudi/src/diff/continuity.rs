@@ -24,8 +24,8 @@ impl Continuity {
 }
 
 /// Hudi 0.x deletes archived commits before their archive appears, so V1 history cannot prove
-/// that none was missed. Only a mirror that shows the oldest commit, with nothing pending before
-/// it, has missed none.
+/// that none was missed. Only a mirror that shows the oldest commit or a later one, with nothing
+/// pending before the oldest, has missed none.
 fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
     let (source, mirror) = (observed.source.timeline(), observed.mirror.timeline());
     // A deltacommit that waits for its commit is neither shown nor about to be.
@@ -41,7 +41,8 @@ fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
     let mut earlier = mirror.iter().take_while(|it| it.id < oldest.id);
     // A mirror without commits that saw this one begin saw that there were none before it.
     let saw_it_begin = mirror.last_commit().is_none() && mirror.get(&oldest.id).is_some();
-    !(mirror.has_completed(&oldest.id) || saw_it_begin)
+    let mut shown = mirror.completed().filter(|it| it.id.action.is_write());
+    !(shown.any(|it| it.id >= oldest.id && source.has_completed(&it.id)) || saw_it_begin)
         || earlier
             .any(|it| it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none())
 }

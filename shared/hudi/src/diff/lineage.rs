@@ -13,7 +13,7 @@ use super::observation::Observation;
 use crate::table::archive::Contents;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
-use crate::table::timeline::is_initial;
+use crate::table::timeline::{Instant, is_initial};
 
 /// For a source that lacks something which the mirror has, with no cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,9 @@ pub(crate) enum Lineage {
 
 impl Lineage {
     pub(super) async fn of(observed: &Observation, shares_an_instant: bool) -> Result<Self> {
+        if was_built_again(observed) {
+            return Ok(Self::Recreated);
+        }
         if shares_an_instant || keeps_its_properties(observed) {
             return Ok(Self::Same);
         }
@@ -36,6 +39,21 @@ impl Lineage {
             false => Self::Unknown,
         })
     }
+}
+
+/// A restore may delete a metadata table, build it again, and then restore the new one. That
+/// restore takes back the times of the old one's instants, which so look shared.
+fn was_built_again(observed: &Observation) -> bool {
+    let (source, mirror) = (&observed.source, observed.mirror.timeline());
+    let first = source.timeline().completed().next();
+    let Some(first) = first.filter(|it| source.is_metadata_table() && is_initial(&it.id.time)) else {
+        return false;
+    };
+    let copy = mirror.get(&first.id).and_then(Instant::completed);
+    let originals = first.completed().into_iter();
+    !originals.zip(copy).any(|(original, copy)| {
+        original.object.key == copy.object.key && !original.object.may_differ_from(&copy.object)
+    })
 }
 
 pub(super) fn recreated(observed: &Observation) -> Problem {

@@ -49,6 +49,12 @@ impl Standing {
         }))
     }
 
+    /// A downgrade can leave commits out of the archives that it writes.
+    pub fn was_downgraded(&self) -> bool {
+        let mut sides = self.source.iter().chain([&self.mirror]);
+        sides.any(|it| it.layout().is_v1() && it.listed.has_v2_folder)
+    }
+
     async fn read_one(
         source: Option<&Reader>,
         mirror: &Reader,

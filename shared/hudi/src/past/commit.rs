@@ -5,6 +5,7 @@ use lakemirror_engine::past::{Point, Spot};
 use lakemirror_engine::{Object, Time, Transfer};
 use serde::{Deserialize, Serialize};
 
+use crate::table::data_file::is_change_data;
 use crate::table::data_file::FileGroup;
 use crate::table::timeline::Action;
 
@@ -28,7 +29,7 @@ pub(super) struct File {
 impl File {
     /// A snapshot does not read it.
     pub fn is_change_data(&self) -> bool {
-        self.key.ends_with(".cdc")
+        is_change_data(&self.key)
     }
 }
 

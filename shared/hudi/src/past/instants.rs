@@ -244,16 +244,18 @@ impl Reading {
 
     /// The live ones by a new listing, which has the instants that were archived since the first.
     async fn read_archives(&mut self, holdings: &Holdings, records: &Records) -> Result<()> {
-        let (reader, mut current) = (holdings.reader(), Vec::new());
+        let (reader, mut current, mut has_manifest) = (holdings.reader(), Vec::new(), false);
         if records.generation == holdings.generation
             && let Ok(table) = TableState::load(&reader, TableRole::Data).await?
         {
             current = table.archive_keys().await?.unwrap_or_default();
+            has_manifest = !current.is_empty() && !table.layout().is_v1();
         }
+        // After a downgrade the former history has commits that Hudi failed to convert.
         let is_stale = |held: &&Held| {
             let is_history = archive_number(file_name(&held.key)).is_none();
             current.contains(&held.object.key)
-                || (held.place == Place::Live && is_history && !current.is_empty())
+                || (held.place == Place::Live && is_history && has_manifest)
         };
         let others = records.archives.iter().filter(|held| !is_stale(held));
         let others: Vec<_> = others
@@ -398,6 +400,8 @@ impl Visitor for Reading {
                 previous,
                 copy: None,
             }),
+            // `resetFileGroupsReplaced` takes the partition as it is spelled, so such a group stays.
+            Some(Fact::Replaced(_)) if path.get(1).is_some_and(|it| it.ends_with('/')) => return,
             Some(Fact::Replaced(group)) => Change::Replaced(group),
             Some(Fact::HasSchemaHistory) => return content.has_schema_history = true,
             None => return,

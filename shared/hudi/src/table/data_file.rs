@@ -119,3 +119,7 @@ pub fn is_data_path(key: &str) -> bool {
 pub fn logical_partition(path: &str) -> &str {
     path.split('/').next().unwrap_or(path)
 }
+
+pub(crate) fn is_change_data(key: &str) -> bool {
+    key.ends_with(".cdc")
+}

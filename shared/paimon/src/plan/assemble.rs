@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::reserved::short_digest;
-use lakemirror_engine::{Context, Next, Plan, Problem, Result, Transfer, Write};
+use lakemirror_engine::{Context, Next, Plan, Problem, Result, Stage, Transfer, Write};
 
 use super::comparison::Comparison;
 use super::files::{Files, copy_in_order, delete_in_order};
@@ -58,22 +58,36 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
     let mut piece = files.piece.take();
     let publishes = piece.as_ref().is_none_or(|it| it.survey.publishes());
     plan.backfill |= !publishes;
+    if let Some(piece) = piece.as_ref().filter(|it| it.reaches_back) {
+        cursor.survey = Some(piece.broken_off());
+        plan.stages.push(Stage {
+            purpose: <&str>::from(Step::Keep).to_owned(),
+            writes: Vec::new(),
+            cursor: Some(cursor.stored_in(context.cursor)),
+        });
+    }
     let mut fits = prepare(*context, &mut cursor, &mut files, &mut plan);
     if fits && publishes {
         fits = publish(sides, &files, &mut plan);
         piece.iter_mut().for_each(|piece| piece.survey.published());
     }
-    match (damage, piece) {
-        (Some(damage), _) if fits && plan.is_empty() => return Err(damage.clone()),
-        (None, piece) if fits => {
+    match damage {
+        Some(damage) if fits && plan.is_empty() => return Err(damage.clone()),
+        None if fits => {
             cursor.files_before_sharing = None;
-            cursor.survey = piece.and_then(Piece::next);
-            match &cursor.survey {
-                Some(survey) => plan.progress = Some(survey.progress()),
-                None => finish(sides, files.doubts, &mut cursor, &mut plan),
+            let mut survey = piece.map(|mut it| (it.survey.advance(it.end), it.survey));
+            match survey.take_if(|(goes_on, _)| *goes_on) {
+                Some((_, survey)) => {
+                    plan.progress = Some(survey.progress());
+                    cursor.survey = Some(survey);
+                }
+                None => {
+                    cursor.survey = survey.and_then(|(_, survey)| survey.remains());
+                    finish(sides, files.doubts, &mut cursor, &mut plan);
+                }
             }
         }
-        (_, piece) => cursor.survey = piece.map(|piece| piece.survey),
+        _ => cursor.survey = piece.as_ref().map(Piece::broken_off),
     }
     plan.cursor = cursor.stored_in(context.cursor);
     Ok(plan)

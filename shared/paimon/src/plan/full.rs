@@ -15,7 +15,7 @@ use crate::inventory::{Inventory, find_stand_ins};
 use crate::layout::Tier;
 use crate::manifests::{Manifests, Root};
 use crate::names::{Branch, Name};
-use crate::survey::{Round, Survey};
+use crate::survey::{Refusal, Round, Survey};
 use crate::walk::Walk;
 
 /// The files of the whole table, or of the next piece of a large one. Moves incoming roots that
@@ -109,15 +109,15 @@ async fn compare(
         witnessed.clone()?;
     }
     let known_flaw = |root: &Root| {
-        let cause = piece::known_flaw(sides, &piece.as_ref()?.survey, root)?;
-        Some((root.clone(), cause.to_owned()))
+        let refusal = piece::known_flaw(sides, &piece.as_ref()?.survey, root)?;
+        Some((root.clone(), refusal.clone()))
     };
     let mut flawed: Vec<_> = incoming.iter().filter_map(known_flaw).collect();
     incoming.retain(|root| known_flaw(root).is_none());
     let mut walk = Walk::new(manifests);
     flawed.extend(matcher.claim_incoming(&mut walk, sides, &incoming)?);
-    for (root, cause) in &flawed {
-        refuse(sides, &root.name, cause);
+    for (root, refusal) in &flawed {
+        refuse(sides, &root.name, refusal);
     }
     incoming.retain(|root| sides.diff.incoming.contains_key(&root.name));
     held.retain(|root| !sides.diff.displaces(&root.name));
@@ -167,10 +167,10 @@ async fn compare(
     Ok(Files { piece, ..files })
 }
 
-fn refuse(sides: &mut Comparison, root: &Name, cause: &str) {
+fn refuse(sides: &mut Comparison, root: &Name, Refusal { key, cause, .. }: &Refusal) {
     let problem = Problem::invalid(
         sides.context.source.url(&root.to_string()),
-        format!("it is not mirrored, because {cause} in the source"),
+        format!("it is not mirrored, because {key} {cause} in the source"),
         "Unless the source is expiring it, put that file back or roll the table back",
     );
     sides.diff.incoming.remove(root);

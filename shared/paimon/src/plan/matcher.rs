@@ -12,6 +12,7 @@ use crate::inventory::{Inventory, must_copy};
 use crate::layout::{File, Tier};
 use crate::manifests::{Flaw, Manifests, Root, refuse_external};
 use crate::names::Name;
+use crate::survey::Refusal;
 use crate::walk::{Reach, Walk};
 
 pub struct Matcher<'a> {
@@ -87,7 +88,7 @@ impl<'a> Matcher<'a> {
         walk: &mut Walk,
         sides: &Comparison,
         roots: &[Root],
-    ) -> Result<Vec<(Root, String)>> {
+    ) -> Result<Vec<(Root, Refusal)>> {
         let Comparison { diff, mirror, .. } = sides;
         let mut flawed = Vec::new();
         for root in roots {
@@ -101,7 +102,10 @@ impl<'a> Matcher<'a> {
             }
             match visited.and_then(|reach| self.check(&reach).map(|()| reach)) {
                 Ok(reach) => self.claim(walk, root, &reach),
-                Err(Flaw { key, cause, .. }) => flawed.push((root.clone(), format!("{key} {cause}"))),
+                Err(Flaw { key, cause, .. }) => {
+                    let etag = self.theirs.get(&key).map(|object| object.etag.clone());
+                    flawed.push((root.clone(), Refusal { key, cause, etag }));
+                }
             }
         }
         Ok(flawed)

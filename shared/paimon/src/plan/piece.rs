@@ -15,7 +15,7 @@ use crate::layout::{File, Tier};
 use crate::manifests::{Manifests, Root};
 use crate::names::{MANIFESTS, Name, last_segment};
 use crate::records::Records;
-use crate::survey::{Round, Survey};
+use crate::survey::{Refusal, Round, Survey};
 use crate::view::{View, Window};
 use crate::walk::Walk;
 
@@ -23,11 +23,16 @@ pub struct Piece {
     pub survey: Survey,
     /// The last key of its range; `None` for the last range.
     pub end: Option<String>,
+    /// It adds or removes files in ranges that are done.
+    pub reaches_back: bool,
 }
 
 impl Piece {
-    pub fn next(self) -> Option<Survey> {
-        self.survey.advanced(self.end)
+    /// The survey if this piece lands only in part.
+    pub fn broken_off(&self) -> Survey {
+        let mut survey = self.survey.clone();
+        survey.left_garbage |= self.reaches_back;
+        survey
     }
 }
 
@@ -70,6 +75,7 @@ pub async fn choose(
     mut survey: Survey,
     range: KeyRange,
 ) -> Result<Listed> {
+    survey.forget_mended(sides.context.source).await?;
     let undoing = undoing(sides);
     let mut keys = None;
     if survey.publishes() && may_publish(sides, &survey, &undoing) {
@@ -98,6 +104,7 @@ pub async fn choose(
     let range = (survey.round != Round::Anchoring).then_some(range);
     keys.retain(|key| range.as_ref().is_none_or(|range| !range.spans(key)));
     let context = sides.context;
+    let reaches_back = survey.after.as_ref().zip(keys.first()).is_some_and(|(done, key)| key <= done);
     let (mut theirs, mut ours) = futures::try_join!(
         outside_range(context.source, &keys),
         outside_range(context.mirror, &keys)
@@ -115,6 +122,7 @@ pub async fn choose(
         piece: Piece {
             survey,
             end,
+            reaches_back,
         },
         view,
         theirs: Inventory::of_kinds(theirs, &kinds),
@@ -184,7 +192,7 @@ async fn arriving(
 }
 
 /// What an earlier piece found wrong with a root. A head is judged afresh, as it stops the survey.
-pub fn known_flaw<'s>(sides: &Comparison, survey: &'s Survey, root: &Root) -> Option<&'s str> {
+pub fn known_flaw<'s>(sides: &Comparison, survey: &'s Survey, root: &Root) -> Option<&'s Refusal> {
     survey.flaw_of(root).filter(|_| !sides.heads.contains(&root.name))
 }
 

@@ -157,7 +157,8 @@ impl<'a> Judge<'a> {
                 && index.is_whole()
                 && !index.knows_group(&file) =>
             {
-                let verdict = if index.covers(&file) { verdict } else { Note };
+                let is_covered = index.covers(&file) && !self.standing.was_downgraded();
+                let verdict = if is_covered { verdict } else { Note };
                 let detail = "no commit names it, yet readers take it for committed";
                 faulty(verdict, Extra, detail, Mend::Nothing)
             }

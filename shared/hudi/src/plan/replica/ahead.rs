@@ -19,7 +19,7 @@ use crate::table::listing::Listed;
 use crate::table::metadata_table::Indexes;
 use crate::table::properties::Properties;
 use crate::table::state::TableRole;
-use crate::table::timeline::{Action, Instant, Timeline};
+use crate::table::timeline::{Action, Timeline};
 
 pub(in crate::plan) fn read_ahead<'a>(
     context: &'a Context<'_>,
@@ -55,12 +55,12 @@ pub(super) fn read_news<'a>(
     listed: &Listed,
     own: &MirrorState,
 ) -> BoxFuture<'a, ()> {
-    let Some(properties) = own.properties.as_ref().filter(|_| advances(context)) else {
+    if own.properties.is_none() || !advances(context) {
         return async {}.boxed();
-    };
+    }
     let [source, mirror] = [&ahead.source, &ahead.mirror].map(|it| it.early.at(role.root()));
     let (of_source, of_mirror) = history_files(listed, &own.listed);
-    let of_source = new_completions(&listed.timeline, own).chain(of_source);
+    let of_source = new_completions(&listed.timeline, role, own).chain(of_source);
     let objects =
         (of_source.map(|it| (&source, it))).chain(of_mirror.into_iter().map(|it| (&mirror, it)));
     let mut reads: Vec<BoxFuture<'a, ()>> = Vec::new();
@@ -68,18 +68,13 @@ pub(super) fn read_news<'a>(
         let (side, key) = (side.clone(), object.key.clone());
         reads.push(async move { drop(side.spool(&key).await) }.boxed());
     }
-    // An instant that has left a V2 timeline may have been moved by a downgrade.
-    let has_left = |it: &Instant| listed.timeline.at(&it.id.time).next().is_none();
-    if !properties.layout.is_v1() && own.timeline().iter().any(has_left) {
-        let other = properties.layout.counterpart();
-        reads.push(async move { drop(Listed::read(&source, &other).await) }.boxed());
-    }
     join_all(reads).map(drop).boxed()
 }
 
 /// The first few that the mirror lacks, of those that name files.
 fn new_completions<'l>(
     listed: &'l Timeline,
+    role: TableRole,
     own: &'l MirrorState,
 ) -> impl Iterator<Item = &'l Object> {
     let new = listed.iter().filter(|it| {
@@ -87,7 +82,10 @@ fn new_completions<'l>(
         (action.is_write() || matches!(action, Action::Clean | Action::Rollback))
             && !own.timeline().has_completed(&it.id)
     });
-    let files = new.filter_map(Instant::completed);
+    let files = new.filter(|it| it.is_completed()).flat_map(move |it| {
+        let is_planned = it.id.action == Action::Clean && role == TableRole::Data;
+        it.completed().into_iter().chain(it.plan().filter(|_| is_planned))
+    });
     files.map(|file| &file.object).take(PARALLEL_READS)
 }
 

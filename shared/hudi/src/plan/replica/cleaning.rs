@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use lakemirror_avro::{ITEM, Leaf};
 use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Context, Cursor, Reader, Result, Stage, Write};
 use serde::{Deserialize, Serialize};
 
 use super::replaced::gone_from;
 use super::table_diff::TableDiff;
-use crate::step::Step;
+use crate::step::{Step, Steps};
 use crate::table::data_file::{DataFile, key_in_partition, partition_folder};
 use crate::table::instant::clean::{BatchTag, CleanWindow, CleanedPartition};
 use crate::table::instant::walk_file;
 use crate::table::support::check_path;
-use crate::table::timeline::{Action, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 const POSITION: &str = "clean";
 const POSITION_VERSION: u32 = 1;
@@ -128,6 +129,10 @@ pub(super) async fn next_batches(
         ),
         tag: BatchTag::from_extra_metadata(&window.extra_metadata),
     };
+    let emptied = match finishes {
+        true => emptied_partitions(table, clean, &window).await?,
+        false => Vec::new(),
+    };
     let mut partitions = window.partitions.into_iter();
     for number in first.. {
         let batch: Vec<(String, CleanedPartition)> = partitions.by_ref().take(batch_size).collect();
@@ -154,7 +159,39 @@ pub(super) async fn next_batches(
             cursor: (total_batches > 1).then_some(cursor),
         });
     }
+    if !emptied.is_empty() {
+        let writes = batch_writes(table, clean, emptied).await?;
+        match batches.stages.last_mut() {
+            Some(last) => last.writes.extend(writes),
+            None => batches.stages.add(Step::CleanBatch, writes),
+        }
+    }
     Ok(Some(batches))
+}
+
+/// Hudi 1.x leaves a partition without files out of a clean's metadata. Only the plan says that
+/// its folder goes.
+async fn emptied_partitions(
+    table: &TableDiff,
+    clean: &InstantFile,
+    window: &CleanWindow,
+) -> Result<Vec<(String, CleanedPartition)>> {
+    let original = table.source_timeline().get(&clean.id());
+    let Some(plan) = original.and_then(Instant::plan).filter(|_| !table.is_metadata_table()) else {
+        return Ok(Vec::new());
+    };
+    let mut emptied = Vec::new();
+    let visit = |path: &[&str], leaf: Leaf<'_>| {
+        if let (["partitionsToBeDeleted", ITEM], Leaf::Text(partition)) = (path, leaf)
+            && !window.partitions.contains_key(partition)
+        {
+            let (files, is_deleted) = (BTreeSet::new(), true);
+            emptied.push((partition.to_owned(), CleanedPartition { files, is_deleted }));
+        }
+    };
+    // A scrub finds what a damaged plan fails to name.
+    let _ = walk_file(&table.source().reader, &plan.object.key, visit).await?;
+    Ok(emptied)
 }
 
 async fn batch_writes(

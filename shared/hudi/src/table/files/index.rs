@@ -83,8 +83,7 @@ impl<'a> FileIndex<'a> {
     }
 
     fn reading<'r>(&'r mut self, key: &'r str, place: Place) -> Reading<'r> {
-        let is_metadata_table = self.table.is_metadata_table();
-        Reading::new(&mut self.files, self.range, is_metadata_table, (key, place))
+        Reading::new(&mut self.files, self.range, self.table, (key, place))
     }
 
     pub async fn read_whole_archive(&mut self) -> Result<()> {

@@ -7,9 +7,10 @@ use lakemirror_engine::verification::KeyRange;
 
 use super::range::touches;
 use crate::table::archive::{ArchivedInstant, Visitor};
-use crate::table::data_file::{DataFile, FileGroup, is_data_path, logical_partition};
+use crate::table::data_file::{DataFile, FileGroup, is_change_data, is_data_path, logical_partition};
 use crate::table::instant::commit::{CommitDecoder, Fact};
 use crate::table::instant::undo::RolledBack;
+use crate::table::state::TableState;
 use crate::table::support::{has_blobs, is_external};
 use crate::table::timeline::{Action, State};
 
@@ -84,7 +85,7 @@ pub(super) struct NamedFiles {
 pub(super) struct Reading<'a> {
     files: &'a mut NamedFiles,
     range: &'a KeyRange,
-    is_metadata_table: bool,
+    table: &'a TableState,
     key: &'a str,
     place: Place,
     commit: CommitDecoder,
@@ -92,6 +93,7 @@ pub(super) struct Reading<'a> {
     requested: String,
     completion: Option<String>,
     is_delta: bool,
+    is_compaction: bool,
     /// Every instant so far could be decoded.
     pub is_whole: bool,
 }
@@ -100,13 +102,13 @@ impl<'a> Reading<'a> {
     pub fn new(
         files: &'a mut NamedFiles,
         range: &'a KeyRange,
-        is_metadata_table: bool,
+        table: &'a TableState,
         (key, place): (&'a str, Place),
     ) -> Self {
         Self {
             files,
             range,
-            is_metadata_table,
+            table,
             key,
             place,
             commit: CommitDecoder::default(),
@@ -114,6 +116,7 @@ impl<'a> Reading<'a> {
             requested: String::new(),
             completion: None,
             is_delta: false,
+            is_compaction: false,
             is_whole: true,
         }
     }
@@ -122,6 +125,7 @@ impl<'a> Reading<'a> {
         requested.clone_into(&mut self.requested);
         self.completion = completion.map(str::to_owned);
         self.is_delta = *action == Action::DeltaCommit;
+        self.is_compaction = self.table.is_compaction(action);
     }
 
     /// A version 6 rollback adds logs, and keeps those that it cancels.
@@ -157,7 +161,7 @@ impl<'a> Reading<'a> {
         files.unclaimed.remove(file.time);
         // A log joins the newest base file that was requested before the log's commit completed
         // (`HoodieFileGroup.getBaseInstantTime`).
-        let is_build = self.is_metadata_table && self.is_delta && !file.is_log;
+        let is_build = self.table.is_metadata_table() && self.is_delta && !file.is_log;
         let completion = self.completion.as_deref();
         let order = completion.filter(|_| file.is_log || is_build);
         let order = order.unwrap_or(file.time).to_owned();
@@ -187,7 +191,7 @@ impl<'a> Reading<'a> {
             if files.listed.get(&key).is_none_or(|it| it.size < size) {
                 files.listed.insert(key, named);
             }
-        } else if self.range.spans(&key) && group.needs(&named) {
+        } else if self.range.spans(&key) && group.needs(&named) && !(self.is_compaction && is_change_data(&key)) {
             group.absent.entry(key).or_insert(named);
         }
     }

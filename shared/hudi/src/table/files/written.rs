@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use lakemirror_avro::Leaf;
+use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Transfer};
 
 use super::record_index;
-use crate::table::data_file::{DataFile, FileGroup};
+use crate::table::data_file::{DataFile, FileGroup, is_change_data};
 use crate::table::instant::commit::{CommitDecoder, Fact};
 use crate::table::instant::undo::RolledBack;
 use crate::table::instant::walk_file;
@@ -51,6 +52,9 @@ impl InstantFiles {
         }
         if table.is_metadata_table() && file.name.action == Action::DeltaCommit {
             files.find_placeholders(table, &file.name.requested).await?;
+        }
+        if table.is_compaction(&file.name.action) {
+            files.drop_absent_change_files(table).await?;
         }
         if table.properties().version < 6 {
             files.find_failed_logs(table).await?;
@@ -129,6 +133,15 @@ impl InstantFiles {
             deletes: deleted.into_iter().filter(is_undone).collect(),
             ..Self::default()
         }))
+    }
+
+    /// See [`TableState::is_compaction`].
+    async fn drop_absent_change_files(&mut self, table: &TableState) -> Result<()> {
+        let changes: Vec<_> = (self.files.extract_if(.., |it| is_change_data(&it.key))).collect();
+        let found = read_all(changes.iter().map(|it| table.reader.head(&it.key))).await?;
+        let present = changes.into_iter().zip(found).filter(|(_, it)| it.is_some());
+        self.files.extend(present.map(|(file, _)| file));
+        Ok(())
     }
 
     async fn find_placeholders(&mut self, table: &TableState, time: &str) -> Result<()> {
