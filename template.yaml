@@ -57,6 +57,11 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: Turn on SourceBucket's EventBridge notifications. Say false for another account's bucket.
+  DirectNotifications:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Have the source bucket notify the queue itself, which is free, in place of EventBridge. The stack needs WakeOn=completions.
   SourceKmsKeyArn:
     Type: String
     Default: ""
@@ -92,6 +97,11 @@ Parameters:
     Default: eventbridge
     AllowedValues: [eventbridge, none]
     Description: none makes no event rules, which leaves OwnQueueArn and the sweep.
+  WakeOn:
+    Type: String
+    Default: everything
+    AllowedValues: [everything, completions]
+    Description: completions costs less than half. Pending files then reach the mirror with the next completed instant.
   OwnQueueArn:
     Type: String
     Default: ""
@@ -179,6 +189,8 @@ Mappings:
 
 Conditions:
   UsesEventBridge: !Equals [!Ref Events, eventbridge]
+  WakesOnEverything: !And [!Condition UsesEventBridge, !Equals [!Ref WakeOn, everything]]
+  WakesOnCompletions: !And [!Condition UsesEventBridge, !Equals [!Ref WakeOn, completions]]
   HasOwnQueue: !Not [!Equals [!Ref OwnQueueArn, ""]]
   HasOwnQueueKey: !Not [!Equals [!Ref OwnQueueKmsKeyArn, ""]]
   HasEvents: !Or [!Condition UsesEventBridge, !Condition HasOwnQueue]
@@ -246,16 +258,24 @@ Resources:
             Condition:
               ArnEquals:
                 aws:SourceArn:
-                  - !GetAtt HudiRule.Arn
-                  - !GetAtt PaimonSnapshotRule.Arn
+                  - !If [WakesOnCompletions, !GetAtt CompletionRule.Arn, !GetAtt HudiRule.Arn]
+                  - !If [WakesOnCompletions, !GetAtt RareChangeRule.Arn, !GetAtt PaimonSnapshotRule.Arn]
                   - !GetAtt PaimonSchemaAndTagRule.Arn
+          - !If
+            - WakesOnCompletions
+            - Effect: Allow
+              Principal: { Service: s3.amazonaws.com }
+              Action: sqs:SendMessage
+              Resource: !GetAtt Queue.Arn
+              Condition: { StringEquals: { aws:SourceAccount: !Ref AWS::AccountId } }
+            - !Ref AWS::NoValue
 
   # A bus allows 30 rules with wildcards, so these serve every bucket, and the function drops what
   # no subscription covers. There are three because EventBridge refuses one pattern with this many
   # wildcards as too complex. A leading * also matches a table at a bucket's root.
   HudiRule:
     Type: AWS::Events::Rule
-    Condition: UsesEventBridge
+    Condition: WakesOnEverything
     Properties:
       EventPattern:
         source: [aws.s3]
@@ -285,7 +305,7 @@ Resources:
 
   PaimonSnapshotRule:
     Type: AWS::Events::Rule
-    Condition: UsesEventBridge
+    Condition: WakesOnEverything
     Properties:
       EventPattern:
         source: [aws.s3]
@@ -309,6 +329,48 @@ Resources:
             key:
               - wildcard: "*schema/schema-*"
               - wildcard: "*tag/tag-*"
+      Targets: [{ Id: queue, Arn: !GetAtt Queue.Arn }]
+
+  # With WakeOn=completions these two take the place of the first two. A bucket's own notifications
+  # have the same suffixes, in functions/subscribe/src/direct.rs.
+  CompletionRule:
+    Type: AWS::Events::Rule
+    Condition: WakesOnCompletions
+    Properties:
+      EventPattern:
+        source: [aws.s3]
+        detail-type: [Object Created]
+        detail:
+          object:
+            key:
+              - suffix: .commit
+              - suffix: .deltacommit
+              - suffix: .replacecommit
+              - suffix: .clean
+              - suffix: .indexing
+              - suffix: /_version_
+              - suffix: snapshot/LATEST
+      Targets: [{ Id: queue, Arn: !GetAtt Queue.Arn }]
+
+  RareChangeRule:
+    Type: AWS::Events::Rule
+    Condition: WakesOnCompletions
+    Properties:
+      EventPattern:
+        source: [aws.s3]
+        detail-type: [Object Created, Object Deleted]
+        detail:
+          object:
+            key:
+              - suffix: .hoodie/hoodie.properties
+              - suffix: .hoodie/hoodie.properties.backup
+              - suffix: .hoodie/.index_defs/index.json
+              - suffix: .rollback
+              - suffix: .rollback.requested
+              - suffix: .restore
+              - suffix: .savepoint
+              - suffix: .savepoint.inflight
+              - suffix: schema/schema-0
       Targets: [{ Id: queue, Arn: !GetAtt Queue.Arn }]
 
   SourceAccountsPolicy:
@@ -342,6 +404,7 @@ Resources:
           LAKEMIRROR_QUEUE_URL: !Ref Queue
           LAKEMIRROR_EVENT_GRACE_SECONDS: !Ref EventGraceSeconds
           LAKEMIRROR_SCRUB_HOURS: !Ref ScrubEveryHours
+          LAKEMIRROR_WAKE_ON: !Ref WakeOn
       Events:
         Live:
           Type: SQS
@@ -434,6 +497,9 @@ Resources:
       MemorySize: 256
       Timeout: 540
       LoggingConfig: { LogGroup: !Ref SubscribeLogs }
+      Environment:
+        Variables:
+          LAKEMIRROR_DIRECT_QUEUE_ARN: !If [WakesOnCompletions, !GetAtt Queue.Arn, ""]
 
   SubscribeLogs:
     Type: AWS::Logs::LogGroup
@@ -489,6 +555,7 @@ Resources:
         RetainDays: !Ref RetainDays
         CleanBatchPartitions: !Ref CleanBatchPartitions
         EnableEventBridge: !If [UsesEventBridge, !Ref EnableEventBridge, "false"]
+        DirectNotifications: !Ref DirectNotifications
         SourceKmsKeyArn: !Ref SourceKmsKeyArn
         MirrorKmsKeyArn: !Ref MirrorKmsKeyArn
         OperatorArn: !Ref OperatorArn

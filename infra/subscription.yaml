@@ -7,7 +7,7 @@ Metadata:
       - Label: { default: What goes where }
         Parameters: [StackName, SourceBucket, SourcePrefix, MirrorBucket, MirrorPrefix, Scope, Include, Exclude]
       - Label: { default: Behaviour }
-        Parameters: [Adopt, FollowRecreated, RetainDays, CleanBatchPartitions, EnableEventBridge]
+        Parameters: [Adopt, FollowRecreated, RetainDays, CleanBatchPartitions, EnableEventBridge, DirectNotifications]
       - Label: { default: A standby catalog }
         Parameters: [SourceCatalog, MirrorCatalog, DatabasePrefix, DatabaseSuffix]
       - Label: { default: Access }
@@ -83,6 +83,11 @@ Parameters:
     Description: >-
       Turn on the source bucket's EventBridge notifications. Say false for another account's bucket,
       your own queue, or sweep-only use.
+  DirectNotifications:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Have the source bucket notify the queue itself, which is free, in place of EventBridge. The stack needs WakeOn=completions.
   SourceKmsKeyArn:
     Type: String
     Default: ""
@@ -131,7 +136,7 @@ Parameters:
 
 Conditions:
   Nested: !Not [!Equals [!Ref ParentStackName, ""]]
-  SwitchesEventsOn: !Equals [!Ref EnableEventBridge, "true"]
+  SwitchesEventsOn: !Or [!Equals [!Ref EnableEventBridge, "true"], !Equals [!Ref DirectNotifications, "true"]]
   HasSourcePrefix: !Not [!Equals [!Ref SourcePrefix, ""]]
   HasMirrorPrefix: !Not [!Equals [!Ref MirrorPrefix, ""]]
   HasSourceKey: !Not [!Equals [!Ref SourceKmsKeyArn, ""]]
@@ -304,6 +309,7 @@ Resources:
       FollowRecreated: !Ref FollowRecreated
       RetainDays: !Ref RetainDays
       CleanBatchPartitions: !Ref CleanBatchPartitions
+      DirectNotifications: !Ref DirectNotifications
       SourceCatalog: !Ref SourceCatalog
       MirrorCatalog: !Ref MirrorCatalog
       DatabasePrefix: !Ref DatabasePrefix

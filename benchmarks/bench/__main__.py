@@ -13,7 +13,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import server
-from bench.rows import backups, busy, cost, failover, function, lag, large, memory, operating, peers, timelines, weather
+from bench.rows import (
+    backups,
+    busy,
+    cost,
+    failover,
+    function,
+    lag,
+    large,
+    memory,
+    operating,
+    peers,
+    timelines,
+    weather,
+)
 from bench.stand import Stand
 from rig import emulator
 
@@ -33,6 +46,7 @@ ROWS: list[Callable[[Stand], None]] = [
     function.event,
     function.footprint,
     cost.cost,
+    cost.replica_cost,
     timelines.archival,
     timelines.active,
     timelines.archives,

@@ -156,7 +156,9 @@ class Paimon:
     def _commit(self, files: int) -> dict[str, bytes]:
         self.commits += 1
         objects: dict[str, bytes] = {}
-        sizes = (min(self.ENTRIES_PER_MANIFEST, files - n) for n in range(0, files, self.ENTRIES_PER_MANIFEST))
+        sizes = (
+            min(self.ENTRIES_PER_MANIFEST, files - n) for n in range(0, files, self.ENTRIES_PER_MANIFEST)
+        )
         delta = [self._manifest(size, objects) for size in sizes]
         snapshot = {"version": 3, "id": self.commits, "schemaId": 0, "commitKind": "APPEND"}
         snapshot["timeMillis"] = round(time.time() * 1000)

@@ -132,7 +132,7 @@ def assert_alarms_watch_logged_metrics(stack: Deployment) -> None:
         for alarm in stack.aws.client("cloudwatch").describe_alarms(AlarmNames=names)["MetricAlarms"]
         if not alarm["Namespace"].startswith("AWS/")
     }
-    assert len(watched) == 8
+    assert len(watched) == 9
     assert watched <= logged
 
 

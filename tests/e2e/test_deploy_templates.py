@@ -26,7 +26,10 @@ def properties(template: Any, kind: str) -> dict[str, Any]:
 
 
 def patterns(template: Any) -> dict[str, Any]:
-    return {name: it["EventPattern"] for name, it in properties(template, "AWS::Events::Rule").items()}
+    """Those of a stack with the default `WakeOn`."""
+    rules = properties(template, "AWS::Events::Rule").items()
+    conditions = {name: it.get("Condition") for name, it in template["Resources"].items()}
+    return {name: it["EventPattern"] for name, it in rules if conditions[name] != "WakesOnCompletions"}
 
 
 def statements(node: Any) -> Iterator[dict[str, Any]]:

@@ -36,6 +36,8 @@ STANDBY_CATALOG = (
 SALES = "lakemirror sync s3://lake/sales s3://standby/sales --state dynamodb://TABLE"
 AUDIT = "lakemirror sync ./lake ./audit"
 LOCAL_REPLICA = "lakemirror sync ./lake ./replica --scope table"
+SALES_REPLICA = f"{SALES} --scope table"
+DROPPED = ["cp -r lake/trips lake/old_orders", LOCAL_REPLICA, "rm -r lake/old_orders"]
 WAREHOUSE = "lakemirror sync s3://lake/wh s3://standby/wh --scope table"
 COMPLETIONS = "mkdir -p ~/.local/share/bash-completion/completions ~/.zfunc"
 # What the examples of a page's block or of a command take for granted.
@@ -49,6 +51,9 @@ GIVEN = {
     "docs/failover.md 4": [REPLICA, STANDBY_CATALOG],
     "docs/inspect.md 1": ["lakemirror sync s3://lake s3://audit"],
     "docs/paimon.md 1": [WAREHOUSE],
+    "docs/restore.md 2": [REPLICA],
+    "docs/restore.md 3": [REPLICA, "aws s3 rm s3://lake/orders/.hoodie/hoodie.properties"],
+    "docs/restore.md 4": [REPLICA],
     "catalog": [REPLICA],
     "drill": [REPLICA],
     "completions": [COMPLETIONS],
@@ -56,7 +61,10 @@ GIVEN = {
     "failback": [REPLICA, PROMOTE],
     "pause": [SALES, AUDIT],
     "promote": [REPLICA, LOCAL_REPLICA],
+    "purge": [REPLICA, *DROPPED],
+    "repair": [SALES_REPLICA, LOCAL_REPLICA, "rm lake/trips/city=osaka/*.parquet"],
     "report": [AUDIT],
+    "restore": [REPLICA, LOCAL_REPLICA],
     "resume": [SALES, AUDIT],
     "resync": [SALES, AUDIT],
     "splits": [WAREHOUSE],
@@ -106,6 +114,10 @@ def shell(aws, glue, tmp_path, state_table):
         "/tmp/": f"{tmp_path}/",
         "dynamodb://TABLE": f"dynamodb://{state_table}",
         "--queue-url URL": f"--queue-url {aws.queue()}",
+        "QUEUE_URL": aws.queue(),
+        "WRONG_COMMIT": max(
+            re.findall(r"timeline/(\d+)_\d+\.commit", " ".join(recorded("v9_cow").files(2)))
+        ),
         "http://127.0.0.1:9000": aws.endpoint,
     }
     home = glue.client("us-east-1")

@@ -75,7 +75,9 @@ def test_before_a_commit_is_the_commit_before_it(lakemirror, tmp_path):
     run = lakemirror("restore", followed.replica, tmp_path / "a", "--before", points[3]["id"], "--json")
     assert run.json[0]["point"]["id"] == points[2]["id"]
     assert rows(tmp_path / "a") == followed.steps[3][0].rows
-    refused = lakemirror("restore", followed.replica, tmp_path / "b", "--before", points[0]["id"], code=1)
+    refused = lakemirror(
+        "restore", followed.replica, tmp_path / "b", "--before", points[0]["id"], code=1
+    )
     assert f"The nearest that can be restored is {points[0]['id']}" in refused.stderr
     assert not (tmp_path / "b").exists()
 
@@ -109,7 +111,9 @@ def test_one_time_restores_every_table_under_a_prefix(lakemirror, tmp_path):
     for path, table in tables.items():
         table.replay(lake / path, 3)
     lakemirror("sync", lake, replicas, *KEEPING)
-    assert "is no time" in lakemirror("restore", replicas, tmp_path / "no", "--as-of", "2", code=2).stderr
+    assert (
+        "is no time" in lakemirror("restore", replicas, tmp_path / "no", "--as-of", "2", code=2).stderr
+    )
 
     planned = lakemirror("restore", replicas, tmp_path / "all", "--as-of", "2100", "--dry-run", code=2)
     assert "Give a time" in planned.stderr
@@ -190,7 +194,9 @@ def test_a_restore_that_is_cut_off_is_no_table_and_resumes(
             assert last_key not in mirror_bucket.keys("then")
             if attempt == 0:
                 assert "an unfinished restore" in cli(*command, "now", code=1).stderr
-        assert not [it for it in before.take() if it.operation == "GET" and re.search("city=|bucket-", it.path)]
+        assert not [
+            it for it in before.take() if it.operation == "GET" and re.search("city=|bucket-", it.path)
+        ]
     files = mirror_bucket.files("then")
     assert len(made) == len(files) > 4
     for key, data in files.items():

@@ -23,7 +23,9 @@ def backdate(files):
 
 
 @pytest.mark.parametrize(
-    "table", [recorded("v9_services"), recorded("v6_mor"), real_paimon.load("keyed")], ids=lambda it: it.name
+    "table",
+    [recorded("v9_services"), recorded("v6_mor"), real_paimon.load("keyed")],
+    ids=lambda it: it.name,
 )
 def test_no_data_file_is_lost_and_the_table_is_as_without_a_retention(lakemirror, tmp_path, table):
     source, plain, keeping = (tmp_path / it for it in ("source", "plain", "keeping"))

@@ -22,6 +22,7 @@ NO_DEFAULT_LEFT = BUCKETS | {
     "RetainDays": "7",
     "CleanBatchPartitions": "7",
     "EnableEventBridge": "false",
+    "DirectNotifications": "true",
     "SourceKmsKeyArn": f"{KEY}a,{KEY}b",
     "MirrorKmsKeyArn": f"{KEY}c",
     "OperatorArn": "arn:aws:iam::111111111111:role/operator",
@@ -30,6 +31,7 @@ NO_DEFAULT_LEFT = BUCKETS | {
     "DatabasePrefix": "dr_",
     "DatabaseSuffix": "_copy",
     "Events": "none",
+    "WakeOn": "completions",
     "OwnQueueArn": "arn:aws:sqs:eu-west-1:111111111111:own",
     "OwnQueueKmsKeyArn": f"{KEY}d",
     "SourceAccounts": "222222222222,333333333333",
@@ -49,6 +51,7 @@ CASES = {
     "defaults": BUCKETS,
     "no default left": NO_DEFAULT_LEFT,
     "sweep only": BUCKETS | {"Events": "none", "Adopt": "true"},
+    "cheapest": BUCKETS | {"WakeOn": "completions", "DirectNotifications": "true"},
     "a queue without a key": BUCKETS | {"OwnQueueArn": NO_DEFAULT_LEFT["OwnQueueArn"]},
     **{
         f"time-out {it}": BUCKETS | {"TimeoutSeconds": it}
@@ -93,6 +96,7 @@ def test_the_modules_refuse_what_the_templates_refuse():
         "DatabasePrefix": "DR",
         "DatabaseSuffix": "*",
         "Events": "sqs",
+        "WakeOn": "commits",
         "SourceAccounts": "12345678901",
         "TimeoutSeconds": "60",
         "Architecture": "arm",

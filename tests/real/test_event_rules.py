@@ -33,6 +33,6 @@ def test_each_rule_is_simple_enough_and_two_merged_are_not():
     """test_deploy_templates.py and test_terraform_drift.py hold the other templates to the same keys."""
     resources = yaml_parse((ROOT / "template.yaml").read_text())["Resources"].values()
     rules = [it["Properties"]["EventPattern"] for it in resources if it["Type"] == "AWS::Events::Rule"]
-    keys = [key for rule in rules[1:] for key in rule["detail"]["object"]["key"]]
+    keys = [key for rule in rules[1:3] for key in rule["detail"]["object"]["key"]]
     *each, merged = complexities([*rules, {"detail": {"object": {"key": keys}}}])
-    assert len(each) == 3 and max(each) <= LIMIT < merged, (each, merged)
+    assert len(each) == 5 and max(each) <= LIMIT < merged, (each, merged)

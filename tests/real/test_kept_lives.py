@@ -35,7 +35,8 @@ def follow(tmp_path, format_name, name, scope, mirror_class=CliMirror):
 def test_a_kept_life_is_mirrored_rightly(tmp_path, format_name, name, scope):
     counts = follow(tmp_path, format_name, name, scope)
     assert counts["listings compared"] and counts["verifications"] and counts["scrubs"]
-    assert bool(counts["points restored"]) == (scope == "table")
+    # Only the main branch's snapshots are points.
+    assert bool(counts["points restored"]) == (scope == "table" and name != "only_a_branch")
 
 
 def lose(pattern):

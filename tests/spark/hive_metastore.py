@@ -1,5 +1,6 @@
-"""The Spark side of `test_hive_metastore.py`: an embedded Hive metastore, whose entries go out and come back
-as Glue's JSON.
+"""The Spark side of `test_hive_metastore.py`: an embedded Hive metastore.
+
+Its entries go out and come back as Glue's JSON.
 
 It writes `before.json` into the folder that it is given, waits for `rewritten.json`, and answers
 with `after.json`.

@@ -10,6 +10,7 @@ from pathlib import Path
 import real_hudi
 import recording
 
+from rig import backups
 from rig.tables import folder_files
 
 WRITER = Path(__file__).with_name("failover_writer.py")
@@ -99,6 +100,33 @@ def test_spark_takes_over_a_promoted_replica_and_failback_restores_the_pair(lake
     answers = in_spark(lake, read=[f"/lake/{name}" for name in TABLES])
     for name in TABLES:
         assert answers["read"][f"/lake/{name}"] == {"mdt_on": rows[name], "mdt_off": rows[name]}, name
+
+
+def test_spark_writes_cleans_and_compacts_restored_tables(lakemirror, tmp_path):
+    lake = tmp_path / "lake"
+    before = [trips(100, 1, 2, 3), trips(200, 1, 2), trips(300, 1, 3), trips(400, 2)]
+    in_spark(lake, leave_plans={"/lake/mor": before})
+    lakemirror("sync", lake / "mor", lake / "replica", "--scope", "table")
+    cow = backups.follow(lakemirror, recording.load("v9_cow"), tmp_path / "cow")
+    step, instant = cow.steps[1]
+    lakemirror("restore", cow.replica, lake / "then/v9_cow", "--as-of", instant)
+    last = backups.listed(lakemirror, lake / "replica")[-1]["point"]
+    lakemirror("restore", lake / "replica", lake / "then/mor", "--before", last)
+    rows = {"v9_cow": step.rows, "mor": upserted([], before[:-1])}
+    inherited = {name: set(folder_files(lake / "then" / name)) for name in rows}
+    tables = [f"/lake/then/{name}" for name in rows]
+
+    restored = in_spark(lake, read=tables)["read"]
+    after = [trips(1000, 1, 2, 3), trips(2000, 1, 9), trips(3000, 2, 3), trips(4000, 1), trips(5000, 2)]
+    written = in_spark(lake, write=dict.fromkeys(tables, after), read=tables)["read"]
+    for name, then in rows.items():
+        assert restored[f"/lake/then/{name}"]["mdt_off"] == then, name
+        now = upserted(then, after)
+        assert written[f"/lake/then/{name}"] == {"mdt_on": now, "mdt_off": now}, name
+        cleaned = inherited[name] - set(folder_files(lake / "then" / name))
+        assert any(key.startswith("city=") for key in cleaned), name
+    compactions = {f".hoodie/timeline/{it}" for it in names(lake / "then/mor", "*_*.commit")}
+    assert compactions - inherited["mor"]
 
 
 def test_a_writer_on_a_plain_copy_deletes_the_sources_files(tmp_path):

@@ -54,4 +54,6 @@ def retention(stand: Stand) -> None:
         price = sum(S3[name] * count for name, count in run.trace.operations.items())
         shown = run.trace.until("COPY", writers.COMPLETED_COMMIT).round_trips
         figure = f"{run.trace}; ${price:.0f} a million; shows after {shown} of {run.trace.round_trips}"
-        stand.report(f"A commit and a clean, `{' '.join((US, 'sync', *flags))}`", f"{figure} round trips")
+        stand.report(
+            f"A commit and a clean, `{' '.join((US, 'sync', *flags))}`", f"{figure} round trips"
+        )

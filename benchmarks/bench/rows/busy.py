@@ -32,7 +32,10 @@ def keeping_up(stand: Stand) -> None:
     next_second()
     stand.copy(US, source.url(PATH), mirror.url(PATH))
     stand.server.delay = 0.080
-    with stand.watch(source.url(PATH), mirror.url(PATH), "--scope", "table"), writers.each_second(writer):
+    with (
+        stand.watch(source.url(PATH), mirror.url(PATH), "--scope", "table"),
+        writers.each_second(writer),
+    ):
         for _ in range(stand.size(600)):
             time.sleep(0.1)
             behind.append(writer.commits - writer.shown_by(mirror))

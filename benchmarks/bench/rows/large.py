@@ -96,7 +96,10 @@ def paimon(stand: Stand) -> None:
         stand.server.buckets.clear()
         source, mirror = stand.server.bucket("source"), stand.server.bucket("mirror")
         writers.Paimon(source, size)
-        with stand.server.undelayed(), stand.watch(source.url(), mirror.url(), "--scope", "table") as watch:
+        with (
+            stand.server.undelayed(),
+            stand.watch(source.url(), mirror.url(), "--scope", "table") as watch,
+        ):
             time.sleep(stand.size(SAMPLE_SECONDS))
             peaks.append(_peak_memory(watch.pid))
         work = f"Paimon, the first {len(mirror.objects):,} of {size:,} files"

@@ -77,7 +77,13 @@ def _outage() -> Faults:
     return outage
 
 
-def follow(function: Function, source: Bucket, mirror: Bucket, key: str = tables.PROPERTIES, timeout: float = 120) -> int:
+def follow(
+    function: Function,
+    source: Bucket,
+    mirror: Bucket,
+    key: str = tables.PROPERTIES,
+    timeout: float = 120,
+) -> int:
     """Sends the table's event, and each continuation until it is in sync. Counts the invocations."""
     work = [events.event_bridge(source.name, f"{PATH}/{key}")]
     invocations = 0

@@ -9,9 +9,9 @@ use crate::tables::{mirrored_tables, no_tables};
 
 const EXAMPLES: &str = "\
 Examples:
-  lakemirror catalog s3://lake s3://standby/lake --from glue://us-east-1 --to glue://us-west-2 --dry-run
   lakemirror catalog s3://lake s3://standby/lake --from glue://us-east-1 --to glue://us-west-2
-  lakemirror catalog s3://lake s3://standby/lake --from glue://us-east-1 --to glue://us-east-1 --database-suffix _dr
+  lakemirror catalog s3://lake s3://standby/lake --from glue://us-east-1 --to glue://us-east-1 \\
+    --database-suffix _dr --dry-run
 
 It finds entries by their locations. It never changes the source's entries, nor one that it did not
 make, and a repeat writes only what has changed. Another account's catalog is glue://REGION/ACCOUNT.";

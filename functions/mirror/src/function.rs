@@ -20,6 +20,8 @@ pub struct Function {
     pub state_table: String,
     /// The event of a change that is younger than this may still be on its way.
     pub event_grace: Duration,
+    /// No event announces a pending file.
+    pub wakes_on_completions: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -87,6 +89,8 @@ impl Function {
             subscriptions: SubscriptionCache::default(),
             state_table,
             event_grace: duration("LAKEMIRROR_EVENT_GRACE_SECONDS", SECOND, EVENT_GRACE)?,
+            wakes_on_completions: variable("LAKEMIRROR_WAKE_ON")
+                .is_some_and(|it| it == "completions"),
         })
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
+use lakemirror_aws::event::{self, Event, Malformed, Message};
 use lakemirror_engine::Problem;
 use lakemirror_engine::fleet::{Job, Trigger, group_jobs};
 use lambda_runtime::{Context, Diagnostic};
 use serde_json::{Value, json};
 
 use crate::deadline::Deadline;
-use crate::event::{self, Event, Malformed, Message};
 use crate::function::Function;
 use crate::invocation::Invocation;
 use crate::metrics::Metrics;

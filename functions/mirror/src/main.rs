@@ -7,7 +7,6 @@
 
 mod catalog;
 mod deadline;
-mod event;
 mod function;
 mod handler;
 mod invocation;

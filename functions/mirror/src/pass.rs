@@ -1,6 +1,6 @@
 //! A table's pass, in metrics and in the log.
 
-use lakemirror_engine::fleet::Call;
+use lakemirror_engine::fleet::{Call, Served};
 use lakemirror_engine::{Report, Result, TableState, Totals};
 
 use crate::invocation::Invocation;
@@ -12,7 +12,7 @@ impl Invocation<'_> {
         let Some(served) = self.function.engine.serve(call, queues, &budget).await else {
             return Ok(());
         };
-        self.measure(call, &served.report);
+        self.measure(call, &served);
         log(call, &served.report);
         if let Some(problem) = served.report.checkpoint.long_wait(self.now()) {
             tracing::warn!(source = problem.object, %problem, "waiting");
@@ -29,7 +29,8 @@ impl Invocation<'_> {
         served.result
     }
 
-    fn measure(&self, call: &Call<'_>, report: &Report) {
+    fn measure(&self, call: &Call<'_>, served: &Served) {
+        let report = &served.report;
         let add = |metric, value| self.metrics.add(call.subscription, metric, value);
         self.metrics.copied(call.subscription, report.totals);
         // Only the census reports zero: one table's health says nothing of the others'.
@@ -38,7 +39,9 @@ impl Invocation<'_> {
             TableState::Failed => add(Metric::TablesFailed, 1.0),
             _ => {}
         }
-        let live = !report.backfill && report.totals != Totals::default();
+        let is_left_to_the_sweep =
+            self.function.wakes_on_completions && call.unannounced && !served.has_new_commit;
+        let live = !report.backfill && report.totals != Totals::default() && !is_left_to_the_sweep;
         let Some(changed) = report.oldest_change.filter(|_| live) else {
             return;
         };

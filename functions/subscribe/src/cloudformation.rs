@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::tls::TlsConfig;
 
-use crate::{lifecycle, properties};
+use crate::lifecycle;
 
 const ATTEMPTS: u32 = 4;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,13 +48,13 @@ impl Request {
         let json = &self.resource_properties;
         match self.request_type.as_str() {
             "Create" | "Update" => {
-                let former_role = properties::role(&self.old_resource_properties);
-                lifecycle::subscribe(&aws, json, former_role, Duration::ZERO).await
+                lifecycle::subscribe(&aws, json, &self.old_resource_properties, Duration::ZERO)
+                    .await
             }
             // Nothing is parsed: the rollback of a refused creation brings the same bad
             // properties, and must succeed.
             "Delete" => {
-                lifecycle::unsubscribe(&aws, self.physical_id(), properties::role(json)).await?;
+                lifecycle::unsubscribe(&aws, self.physical_id(), json).await?;
                 Ok(self.physical_id().to_owned())
             }
             other => Err(Problem::invalid(

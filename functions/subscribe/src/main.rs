@@ -6,6 +6,7 @@
 )]
 
 mod cloudformation;
+mod direct;
 mod lifecycle;
 mod notifications;
 mod properties;

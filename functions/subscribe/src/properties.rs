@@ -12,6 +12,8 @@ pub struct Properties {
     pub subscription: Subscription,
     /// The role that may turn on the source bucket's events; `None` leaves the bucket alone.
     pub notification_role: Option<String>,
+    /// The bucket notifies the queue itself.
+    pub is_direct: bool,
 }
 
 impl Properties {
@@ -37,8 +39,18 @@ impl Properties {
         Ok(Self {
             subscription,
             notification_role: fields.text("NotificationRole").map(str::to_owned),
+            is_direct: fields.flag("DirectNotifications")?,
         })
     }
+}
+
+/// The role and the bucket of a subscription that has notifications of its own. Whatever else is
+/// wrong with the properties does not matter.
+pub fn direct_wiring(json: &Value) -> Option<(&str, String)> {
+    let fields = Fields(json);
+    let role = fields.text("NotificationRole")?;
+    let bucket = fields.bucket("Source").ok()?.bucket()?.to_owned();
+    (fields.flag("DirectNotifications").ok()?).then_some((role, bucket))
 }
 
 /// Each stack makes its own role, so the role also tells whose a stored subscription is.

@@ -40,13 +40,13 @@ impl Request {
         let deleting = self.lifecycle.is_some_and(|it| it.action == "delete");
         match self.call {
             Call::Subscribe(json) => {
-                let id = lifecycle::subscribe(&aws, &json, None, SWEEP_DELAY).await?;
+                let id = lifecycle::subscribe(&aws, &json, &Value::Null, SWEEP_DELAY).await?;
                 Ok(json!({ "SubscriptionId": id }))
             }
             Call::UnsubscribeOnDelete(json) => {
                 // Locations that do not parse were never stored, and their deletion must succeed.
                 if deleting && let Ok(id) = properties::subscription_id(&json) {
-                    lifecycle::unsubscribe(&aws, &id, properties::role(&json)).await?;
+                    lifecycle::unsubscribe(&aws, &id, &json).await?;
                 }
                 Ok(json!({}))
             }

@@ -1,19 +1,23 @@
 # From the buckets' events to the live queue.
 
 locals {
-  event_keys       = yamldecode(file("${path.module}/../event-keys.yaml"))
-  uses_eventbridge = var.events == "eventbridge"
+  all_keys             = yamldecode(file("${path.module}/../event-keys.yaml"))
+  completion_keys      = yamldecode(file("${path.module}/completion-keys.yaml"))
+  event_keys           = merge(local.all_keys, local.completion_keys)
+  uses_eventbridge     = var.events == "eventbridge"
+  wakes_on_completions = local.uses_eventbridge && var.wake_on == "completions"
+  rules                = local.wakes_on_completions ? ["CompletionRule", "RareChangeRule", "PaimonSchemaAndTagRule"] : ["HudiRule", "PaimonSnapshotRule", "PaimonSchemaAndTagRule"]
 }
 
 # A bus allows 30 rules with wildcards, so these serve every bucket, and the function drops what no
 # subscription covers.
 resource "aws_cloudwatch_event_rule" "tables" {
-  for_each = { for rule, keys in local.event_keys : rule => keys if local.uses_eventbridge }
+  for_each = { for rule, keys in local.event_keys : rule => keys if local.uses_eventbridge && contains(local.rules, rule) }
 
   name = "${var.name}-${each.key}"
   event_pattern = jsonencode({
     source      = ["aws.s3"]
-    detail-type = ["Object Created", "Object Deleted"]
+    detail-type = each.key == "CompletionRule" ? ["Object Created"] : ["Object Created", "Object Deleted"]
     detail      = { object = { key = each.value } }
   })
 }
@@ -32,13 +36,19 @@ resource "aws_sqs_queue_policy" "live" {
   queue_url = aws_sqs_queue.live.url
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [{
+    Statement = concat([{
       Effect    = "Allow"
       Principal = { Service = "events.amazonaws.com" }
       Action    = "sqs:SendMessage"
       Resource  = aws_sqs_queue.live.arn
       Condition = { ArnEquals = { "aws:SourceArn" = [for rule in aws_cloudwatch_event_rule.tables : rule.arn] } }
-    }]
+      }], local.wakes_on_completions ? [{
+      Effect    = "Allow"
+      Principal = { Service = "s3.amazonaws.com" }
+      Action    = "sqs:SendMessage"
+      Resource  = aws_sqs_queue.live.arn
+      Condition = { StringEquals = { "aws:SourceAccount" = local.account } }
+    }] : [])
   })
 }
 

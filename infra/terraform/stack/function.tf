@@ -45,6 +45,7 @@ resource "aws_lambda_function" "mirror" {
       LAKEMIRROR_QUEUE_URL           = aws_sqs_queue.live.url
       LAKEMIRROR_EVENT_GRACE_SECONDS = tostring(var.event_grace_seconds)
       LAKEMIRROR_SCRUB_HOURS         = tostring(var.scrub_every_hours)
+      LAKEMIRROR_WAKE_ON             = var.wake_on
     })
   }
 

@@ -21,7 +21,9 @@ resource "aws_lambda_function" "subscribe" {
   }
 
   environment {
-    variables = local.environment
+    variables = merge(local.environment, {
+      LAKEMIRROR_DIRECT_QUEUE_ARN = local.wakes_on_completions ? aws_sqs_queue.live.arn : ""
+    })
   }
 
   depends_on = [aws_iam_role_policy.subscribe]

@@ -51,6 +51,17 @@ variable "events" {
   }
 }
 
+variable "wake_on" {
+  description = "completions costs less than half. Pending files then reach the mirror with the next completed instant."
+  type        = string
+  default     = "everything"
+
+  validation {
+    condition     = contains(["everything", "completions"], var.wake_on)
+    error_message = "Give everything or completions."
+  }
+}
+
 # An object, so that a plan knows whether there is a queue before the queue has an ARN.
 variable "own_queue" {
   description = "A queue of yours that receives S3 notifications, to be consumed as well, and its KMS key if it has one."

@@ -27,6 +27,7 @@ resource "aws_lambda_invocation" "subscribe" {
       FollowRecreated      = tostring(var.follow_recreated)
       RetainDays           = tostring(var.retain_days)
       CleanBatchPartitions = tostring(var.clean_batch_partitions)
+      DirectNotifications  = tostring(var.direct_notifications)
       SourceCatalog        = var.source_catalog
       MirrorCatalog        = var.mirror_catalog
       DatabasePrefix       = var.database_prefix
@@ -48,8 +49,13 @@ resource "aws_lambda_invocation" "unsubscribe" {
   function_name   = var.stack.subscribe_function_name
   lifecycle_scope = "CRUD"
   triggers        = local.identity
-  input           = jsonencode({ UnsubscribeOnDelete = local.identity })
+  input = jsonencode({
+    UnsubscribeOnDelete = merge(local.identity, {
+      DirectNotifications = tostring(var.direct_notifications)
+      NotificationRole    = join("", aws_iam_role.notifications[*].arn)
+    })
+  })
 
   # The function keeps its rights for as long as it has the subscription.
-  depends_on = [aws_iam_role_policy.mirror]
+  depends_on = [aws_iam_role_policy.mirror, aws_iam_role_policy.notifications]
 }

@@ -67,7 +67,7 @@ locals {
     },
   ]
 
-  switches_events_on = var.enable_eventbridge && var.stack.uses_eventbridge
+  switches_events_on = var.direct_notifications || (var.enable_eventbridge && var.stack.uses_eventbridge)
 }
 
 resource "aws_iam_role" "mirror" {

@@ -116,6 +116,12 @@ variable "enable_eventbridge" {
   default     = true
 }
 
+variable "direct_notifications" {
+  description = "Have the source bucket notify the queue itself, which is free, in place of EventBridge. The stack needs wake_on = completions."
+  type        = bool
+  default     = false
+}
+
 variable "source_kms_key_arns" {
   description = "The KMS keys of the source's objects."
   type        = list(string)

@@ -109,6 +109,16 @@ pub async fn try_aborted_upload(s3: &S3Storage, bucket: &str, key: &str) -> Resu
         .map_err(needing("s3:AbortMultipartUpload"))
 }
 
+/// Whether a subscription has given `bucket` notifications of its own.
+pub async fn notifies_directly(aws: &Aws, bucket: &str, subscription: &str) -> bool {
+    let read = (S3Storage::new(aws).client(bucket).await).get_bucket_notification_configuration();
+    let ours = format!("lakemirror-{subscription}-");
+    read.bucket(bucket).send().await.is_ok_and(|read| {
+        let mut ids = read.queue_configurations().iter().filter_map(|it| it.id());
+        ids.any(|id| id.starts_with(&ours))
+    })
+}
+
 /// Where `bucket` sends its events. `within` is a prefix of it that the caller may list.
 pub async fn notifications(
     aws: &Aws,

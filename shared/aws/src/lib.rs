@@ -7,6 +7,7 @@
 
 mod config;
 mod dynamodb;
+pub mod event;
 mod failure;
 mod glue;
 #[cfg(feature = "inspect")]
@@ -18,4 +19,4 @@ pub use config::Aws;
 pub use dynamodb::DynamoState;
 pub use glue::{GlueClient, GlueError};
 pub use s3::{PartSizes, S3Storage};
-pub use sqs::SqsQueue;
+pub use sqs::{Received, SqsQueue};

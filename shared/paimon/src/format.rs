@@ -11,7 +11,7 @@ use lakemirror_engine::verification::{Check, LeftBehind, Writers};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
 use crate::layout::Tier;
-use crate::names::{BRANCHES, Branch, Item, MANIFESTS, Name, split_branch};
+use crate::names::{BRANCHES, Branch, Chain, Item, MANIFESTS, Name, split_branch};
 use crate::records::Records;
 use crate::step::Step;
 
@@ -27,7 +27,8 @@ impl Format for Paimon {
 
     fn table_of<'k>(&self, key: &'k str) -> Option<&'k str> {
         let (table, name) = Name::split(key)?;
-        (!name.item.is_pointer()).then_some(table)
+        // Of what a commit writes, only `LATEST` has an ending that S3's filters can match.
+        (!name.item.is_pointer() || name.item == Item::Latest(Chain::Snapshots)).then_some(table)
     }
 
     /// Only a branch: a table may well be called `snapshot` or `tag`.

@@ -216,10 +216,19 @@ impl<'a> Manifests<'a> {
         let rows = self.lists.values().flatten().flatten();
         let entries: BTreeMap<&File, u64> = (rows.filter(|row| wanted.contains(&row.manifest)))
             // An entry takes at least a byte, whatever a damaged list says.
-            .map(|row| (&row.manifest, row.entries.min(row.manifest.size.unwrap_or(0)).min(AVRO_LIMIT)))
+            .map(|row| {
+                (
+                    &row.manifest,
+                    row.entries
+                        .min(row.manifest.size.unwrap_or(0))
+                        .min(AVRO_LIMIT),
+                )
+            })
             .collect();
         let count = entries.values().sum::<u64>().div_ceil(most as u64).max(1);
-        Ok((0..count).map(|index| View::Shard { index, count }).collect())
+        Ok((0..count)
+            .map(|index| View::Shard { index, count })
+            .collect())
     }
 
     /// Reads what a walk over `roots` needs. A walk that starts from `anchor` never opens a
@@ -341,7 +350,10 @@ pub fn decode_changes(
             schema_id: entry.file.schema_id,
         }))
     });
-    Ok(changes?.into_iter().flat_map(<[Change]>::into_vec).collect())
+    Ok(changes?
+        .into_iter()
+        .flat_map(<[Change]>::into_vec)
+        .collect())
 }
 
 fn cached<'c, T>(cache: &'c Cache<T>, file: &File) -> std::result::Result<&'c [T], Flaw> {
@@ -362,7 +374,9 @@ async fn fill<T>(
     let mut files = files.into_iter().peekable();
     while let Some(first) = files.next() {
         let (mut bytes, mut batch) = (first.size.unwrap_or(0), vec![first]);
-        while let Some(file) = files.next_if(|it| bytes.saturating_add(it.size.unwrap_or(0)) <= BYTES_AT_ONCE) {
+        while let Some(file) =
+            files.next_if(|it| bytes.saturating_add(it.size.unwrap_or(0)) <= BYTES_AT_ONCE)
+        {
             bytes += file.size.unwrap_or(0);
             batch.push(file);
         }

@@ -153,7 +153,10 @@ impl Scrub<'_> {
         if (range.after.is_some() || range.end.is_some()) && piece.iter().any(is_nowhere) {
             range = self.range(None, usize::MAX).await?;
             self.manifests = self.manifests.narrowed(View::All);
-            (self.manifests.load(&self.mirror.roots(self.mirror.names()), None)).await?;
+            (self
+                .manifests
+                .load(&self.mirror.roots(self.mirror.names()), None))
+            .await?;
         }
         let (mut theirs, mut ours) = Inventory::of_pairs(range.pairs);
         let partitioning = &self.manifests.layout.partitioning;

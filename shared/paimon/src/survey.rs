@@ -119,7 +119,8 @@ impl Survey {
         if self.round == Round::Checking && self.after.is_none() {
             let found = read_all(self.flawed.values().map(|it| source.head(&it.key))).await?;
             let mut etags = found.into_iter().map(|it| it.map(|object| object.etag));
-            self.flawed.retain(|_, it| etags.next().flatten() == it.etag);
+            self.flawed
+                .retain(|_, it| etags.next().flatten() == it.etag);
         }
         Ok(())
     }
@@ -140,10 +141,16 @@ impl Survey {
         self.flawed = refusals.take(MOST_REFUSALS).collect();
         for (root, _) in flawed {
             // An anchor's files are copied only for a later snapshot of its branch that is whole.
-            let has_whole = |branch| whole.iter().any(|it| it.name > root.name && it.is_snapshot() && it.name.branch == branch);
+            let has_whole = |branch| {
+                whole
+                    .iter()
+                    .any(|it| it.name > root.name && it.is_snapshot() && it.name.branch == branch)
+            };
             self.anchors.retain(|key, _| {
                 Name::parse(key).is_some_and(|anchor| {
-                    anchor.branch != root.name.branch || !root.is_snapshot() || has_whole(anchor.branch)
+                    anchor.branch != root.name.branch
+                        || !root.is_snapshot()
+                        || has_whole(anchor.branch)
                 })
             });
         }
@@ -161,7 +168,11 @@ impl Survey {
     }
 
     pub fn progress(&self) -> String {
-        let verb = if self.publishes() { "comparing" } else { "copying" };
+        let verb = if self.publishes() {
+            "comparing"
+        } else {
+            "copying"
+        };
         match &self.after {
             Some(key) => format!("{verb} the files after {key}"),
             None => format!("{verb} files"),

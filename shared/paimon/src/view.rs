@@ -13,7 +13,10 @@ use crate::partition::Partitioning;
 pub enum View {
     All,
     /// One of `count` parts of about equal size.
-    Shard { index: u64, count: u64 },
+    Shard {
+        index: u64,
+        count: u64,
+    },
     Window(Window),
 }
 
@@ -52,7 +55,9 @@ impl View {
     pub fn shows_key(&self, key: &str) -> bool {
         let is_inside = match self {
             Self::All => true,
-            Self::Shard { index, count } => reserved::fingerprint(key) % u128::from(*count) == u128::from(*index),
+            Self::Shard { index, count } => {
+                reserved::fingerprint(key) % u128::from(*count) == u128::from(*index)
+            }
             Self::Window(Window { range, keys, .. }) => {
                 range.as_ref().is_some_and(|range| range.spans(key)) || keys.contains(key)
             }

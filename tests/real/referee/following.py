@@ -20,6 +20,9 @@ from referee.mirrors import Mirror, Outcome
 from referee.restoring import Restorer
 from rig.binaries import binary
 
+# A true warning, of a limit that docs/replicas.md states. Only the function's mirror is in a bucket.
+LATE_COPY = "table version 6 takes completion times from modification times"
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -156,7 +159,9 @@ class Follower:
                 accepted |= {"held"}
         if outcome.state not in accepted:
             raise Failure(outcome.state or "no table found", outcome.problem)
-        if outcome.warnings:
+        is_limit = [LATE_COPY in warning["cause"] for warning in outcome.warnings]
+        self._counts["warnings of a late copy of version 6 in a bucket"] += any(is_limit)
+        if not all(is_limit):
             raise Failure("warning", outcome.warnings)
         if outcome.rebuilt and self._had_a_commit:
             if not (self._rewritten or overtaken):

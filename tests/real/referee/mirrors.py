@@ -106,8 +106,9 @@ class CliMirror:
 
 
 def event_patterns() -> re.Pattern[str]:
-    """The keys for which the template's rules pass an event on."""
-    rules = re.findall(r'- (wildcard|suffix): "?([^"\n]+)', (ROOT / "template.yaml").read_text())
+    """The keys for which the default rules pass an event on."""
+    keys = (ROOT / "infra/terraform/event-keys.yaml").read_text()
+    rules = re.findall(r'- (wildcard|suffix): "?([^"\n]+)', keys)
     return re.compile(
         "|".join(fnmatch.translate("*" * (kind == "suffix") + text) for kind, text in rules)
     )

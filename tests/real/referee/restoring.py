@@ -39,7 +39,7 @@ class Restorer:
                 return
 
     def check(self, scratch: Path) -> None:
-        """Raises Failure. The older half of the window then expires, and the rest must stay as it was."""
+        """Raises Failure. The older half of the window then expires, and the rest must not change."""
         points = self._points(must_have=list(self._shown))
         whole = {commit: self._restore(point, scratch, self._judge) for commit, point in points.items()}
         self._counts["points restored"] += len(whole)

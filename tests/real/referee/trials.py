@@ -103,9 +103,7 @@ class Referee:
                 source.mkdir()
                 mirror: mirrors.Mirror
                 if driver == "function":
-                    mirror = running.enter_context(
-                        mirrors.by_function(self._aws, source, scope, flags)
-                    )
+                    mirror = running.enter_context(mirrors.by_function(self._aws, source, scope, flags))
                 else:
                     mirror = mirrors.CliMirror(source, scope, flags)
                 verdict.counts[f"followed by the {driver} in scope {scope}"] += 1

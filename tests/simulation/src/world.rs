@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use crate::excuse::Excuses;
 use crate::faults::Faults;
-use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
 use crate::keeping::Keeping;
+use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
 use crate::rng::Rng;
 use crate::saboteur::Saboteur;
 use crate::tally::Tally;

@@ -3,7 +3,7 @@
 
 use lakemirror_aws::Aws;
 use lakemirror_aws::inspect::{self, QueueAccess, Rule, Unanswered};
-use lakemirror_engine::Location;
+use lakemirror_engine::{Location, Subscription};
 use serde_json::json;
 
 use super::trial::{Grant, Trial};
@@ -11,10 +11,18 @@ use super::trial::{Grant, Trial};
 const PRINCIPAL: &str = "events.amazonaws.com";
 
 /// `object` is a file of the source whose change should wake the function.
-pub async fn check(aws: &Aws, object: &Location, queue_url: Option<&str>) -> Vec<Trial> {
+pub async fn check(
+    aws: &Aws,
+    subscription: &Subscription,
+    object: &Location,
+    queue_url: Option<&str>,
+) -> Vec<Trial> {
     let Some(bucket) = object.bucket() else {
         return Vec::new();
     };
+    if inspect::notifies_directly(aws, bucket, &subscription.id()).await {
+        return vec![Trial::ok("bucket events", object.with_path(""))];
+    }
     let (trial, uses_eventbridge) = notifications(aws, bucket, object).await;
     // Whoever cannot read a bucket's notifications is probably in another account.
     let is_ours = trial.is_ok();

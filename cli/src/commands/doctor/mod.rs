@@ -93,7 +93,15 @@ pub async fn run(args: Args, app: &App) -> Result {
                 .as_deref()
                 .unwrap_or(".hoodie/hoodie.properties");
             let queue_url = args.queue_url.as_deref().filter(|url| !url.is_empty());
-            trials.extend(events::check(&app.aws, &subscription.source.join(key), queue_url).await);
+            trials.extend(
+                events::check(
+                    &app.aws,
+                    &subscription,
+                    &subscription.source.join(key),
+                    queue_url,
+                )
+                .await,
+            );
             trials.push(last_sweep(&*state, &subscription).await);
         }
         report.add(Some(&subscription), trials);

@@ -25,7 +25,7 @@ const TABLES_AT_ONCE: usize = 4;
 const EXAMPLES: &str = "\
 Examples:
   lakemirror restore ./replica/trips --list
-  lakemirror restore ./replica/trips ./restored --before 1h  # as it was an hour ago
+  lakemirror restore ./replica/trips ./restored --as-of 1h  # as it was an hour ago
   lakemirror restore s3://standby/lake s3://standby/then --as-of '2027-01-01 14:30'
 
 It needs only the mirror, and leaves it as it is. The new table has the rows of that commit and none

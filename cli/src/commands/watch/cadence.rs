@@ -12,6 +12,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::cost::Requests;
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
+const REST_WITH_EVENTS: Duration = Duration::from_secs(3600);
+const RETRY_WITH_EVENTS: Duration = Duration::from_secs(10);
 /// What all turns together may cost.
 const DOLLARS_A_MONTH: f64 = 300.0;
 const MONTH: Duration = Duration::from_secs(30 * 86_400);
@@ -22,6 +24,8 @@ const IDLE_SHARE: u32 = 10;
 pub enum Cadence {
     /// `--every` was given.
     Fixed(Duration),
+    /// Events announce changes, and asking only makes up for one that was lost.
+    Announced,
     /// The moment up to which the budget is spent. Its lock is granted in the order of asking.
     Shared(Arc<Mutex<Instant>>),
 }
@@ -35,7 +39,16 @@ impl Cadence {
     pub fn shortest_rest(&self) -> Duration {
         match self {
             Self::Fixed(every) => *every,
+            Self::Announced => REST_WITH_EVENTS,
             Self::Shared(_) => SHORTEST_REST,
+        }
+    }
+
+    /// Ends the long rest of a table that is not in sync, as no event tells when its fault is over.
+    pub async fn retry(&self) {
+        match self {
+            Self::Announced => sleep(RETRY_WITH_EVENTS).await,
+            Self::Fixed(_) | Self::Shared(_) => std::future::pending().await,
         }
     }
 

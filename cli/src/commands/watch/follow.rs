@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lakemirror_engine::fleet::{PARALLEL_TABLES, Polling, Survey, Target};
 use lakemirror_engine::history::parse_digits;
@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::board::Board;
 use super::cadence::Cadence;
+use super::events::Bells;
 use super::meter::Meter;
 use crate::clock::now;
 use crate::human;
@@ -26,6 +27,7 @@ pub struct Watcher {
     pub cadence: Cadence,
     pub board: Arc<Board>,
     pub meter: Meter,
+    pub bells: Arc<Bells>,
     checks: Arc<Semaphore>,
 }
 
@@ -38,6 +40,7 @@ impl Watcher {
             cadence,
             board,
             meter: Meter::default(),
+            bells: Arc::default(),
             checks: Arc::new(Semaphore::new(PARALLEL_TABLES)),
         }
     }
@@ -56,7 +59,8 @@ impl Watcher {
             subscription.source
         ));
         let (mut followed, mut followers) = (BTreeMap::new(), JoinSet::new());
-        let (mut reported, mut rest) = (Vec::new(), self.cadence.shortest_rest());
+        let (mut reported, mut rest) = (Vec::new(), Duration::ZERO);
+        let new_table = self.bells.of(&subscription, None);
         let (searcher, tally) = self.meter.attach(&app.stateless);
         loop {
             for Table { path, format } in tables {
@@ -73,6 +77,10 @@ impl Watcher {
             reported = problems;
 
             stop.sleep(rest).await;
+            tokio::select! {
+                _ = stop.sleep(self.cadence.shortest_rest().saturating_sub(rest)) => {}
+                () = new_table.notified() => {}
+            }
             stop.unless_stopped(self.cadence.turn(tally.take_bill()))
                 .await;
             while let Some(ended) = followers.try_join_next() {
@@ -88,7 +96,7 @@ impl Watcher {
                 Some(Err(problem)) => (Vec::new(), vec![problem]),
                 None => break,
             };
-            rest = (self.cadence.shortest_rest()).max(started.elapsed() * SEARCH_REST);
+            rest = started.elapsed() * SEARCH_REST;
         }
         followers.join_all().await;
     }
@@ -102,6 +110,7 @@ impl Watcher {
         let mut last: Option<TableResult> = None;
         let (mut depth, mut polling) = (Some(Depth::Full), Polling::default());
         let mut changed = now();
+        let bell = (self.bells).of(&target.subscription, Some(&target.table.path));
         loop {
             if let Some(depth) = depth {
                 let mut result = self.runner.settle(&target, depth).await;
@@ -140,7 +149,14 @@ impl Watcher {
             }
             let poll = async {
                 let idle_for = (now() - changed).to_std().unwrap_or_default();
-                self.cadence.rest(tally.take_bill(), idle_for).await;
+                let is_settled = last
+                    .as_ref()
+                    .is_some_and(|it| it.state == TableState::InSync);
+                tokio::select! {
+                    () = self.cadence.rest(tally.take_bill(), idle_for) => {}
+                    () = self.cadence.retry(), if !is_settled => {}
+                    () = bell.notified() => return Some(Depth::Event),
+                }
                 let _slot = self.checks.acquire().await;
                 polling.poll(engine, &target).await
             };

@@ -1,5 +1,6 @@
 mod board;
 mod cadence;
+mod events;
 mod follow;
 mod lookout;
 mod meter;
@@ -10,6 +11,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lakemirror_aws::SqsQueue;
+use lakemirror_engine::fleet::Subscriptions;
 use lakemirror_engine::{Problem, ScrubSchedule, Subscription};
 
 use crate::app::App;
@@ -19,6 +22,7 @@ use crate::human;
 use crate::passes::Runner;
 use crate::{skipped, tables};
 use cadence::Cadence;
+use events::Listener;
 use follow::Watcher;
 
 const EXAMPLES: &str = "\
@@ -26,6 +30,7 @@ Examples:
   lakemirror watch ./lake ./audit
   AWS_ENDPOINT_URL=http://127.0.0.1:9000 lakemirror watch s3://lake s3://standby --every 5s
   lakemirror watch ./lake ./audit --metrics 127.0.0.1:9464
+  lakemirror watch s3://lake s3://standby --events QUEUE_URL
   lakemirror watch  # follow the subscriptions that the state holds";
 
 /// As sync, until stopped: follow commits and pick up new tables
@@ -40,6 +45,9 @@ pub struct Args {
     /// How often each table is checked [default: 1s, and less often for idle tables in a large bucket]
     #[arg(long, value_name = "DURATION", value_parser = interval)]
     every: Option<Duration>,
+    /// Wake tables by the S3 events in this SQS queue; --every then defaults to 1h
+    #[arg(long, value_name = "QUEUE_URL")]
+    events: Option<String>,
     /// Serve /metrics for Prometheus, and /healthz, at this address
     #[arg(long, value_name = "IP:PORT", value_parser = address)]
     metrics: Option<SocketAddr>,
@@ -73,7 +81,11 @@ pub async fn run(args: Args, app: &App) -> Result {
         .await?
         .with_scrubs(ScrubSchedule::every(args.scrub_every));
     let runner = Runner::new(app, engine, args.pace)?;
-    let watcher = Watcher::new(runner, Cadence::new(args.every));
+    let cadence = match (args.every, &args.events) {
+        (None, Some(_)) => Cadence::Announced,
+        (every, _) => Cadence::new(every),
+    };
+    let watcher = Watcher::new(runner, cadence);
     if let Some(address) = args.metrics {
         server::start(address, &watcher).await?;
     }
@@ -87,6 +99,17 @@ pub async fn run(args: Args, app: &App) -> Result {
         let problem = Problem::invalid(app.state_location()?, "it holds no subscription", remedy);
         return Err(Failure::usage(problem));
     }
+    let formats = &watcher.runner.engine.formats;
+    let listener = args.events.map(|url| Listener {
+        queue: SqsQueue::new(&app.aws, &url),
+        subscriptions: Subscriptions::new(
+            subscriptions.iter().cloned().map(Ok).collect(),
+            formats.clone(),
+        ),
+        formats,
+        bells: &watcher.bells,
+        output: &app.output,
+    });
     let records = watcher.runner.stop.unless_stopped(state.tables());
     let Some(records) = records.await.transpose()? else {
         return Ok(Exit::Success);
@@ -124,9 +147,16 @@ pub async fn run(args: Args, app: &App) -> Result {
     let watches = starts
         .into_iter()
         .map(|(it, survey)| watcher.watch(it, survey));
+    let listen = async {
+        match &listener {
+            Some(listener) => listener.run().await,
+            None => std::future::pending().await,
+        }
+    };
     tokio::select! {
         _ = futures::future::join_all(watches) => {}
         () = lookout::run(&watcher) => {}
+        problem = listen => return Err(problem.into()),
     }
     Ok(Exit::Success)
 }

@@ -46,6 +46,8 @@ pub struct Served {
     pub report: Report,
     /// Objects that a scrub, or a stage of [`crate::plan::StepKind::Mend`], had to write.
     pub mended: u64,
+    /// The mirror's newest commit is another than before.
+    pub has_new_commit: bool,
     /// An error means that the call's messages must be delivered again.
     pub result: Result<()>,
 }
@@ -68,7 +70,11 @@ impl Engine {
             backfill_until: is_live.then(|| self.clock.now() + LIVE_BACKFILL),
             is_continuation: call.hops > 0,
         };
-        let Passed { report, mended } = self.pass_in(&request, budget, invocation).await;
+        let Passed {
+            report,
+            mended,
+            has_new_commit,
+        } = self.pass_in(&request, budget, invocation).await;
         let is_deep = call.depth > Depth::Event;
         let result = match report.outcome {
             Outcome::Settled => Ok(()),
@@ -95,6 +101,7 @@ impl Engine {
         Some(Served {
             report,
             mended,
+            has_new_commit,
             result,
         })
     }

@@ -68,7 +68,12 @@ impl Engine {
         is_whole: bool,
     ) -> Result<()> {
         let roots = (&subscription.source, &subscription.mirror);
-        let updated = SkippedRecord::update(self.state.as_ref(), roots, skipped, |_, _| is_whole);
+        let filter = subscription.filter()?;
+        let state = self.state.as_ref();
+        // A run that names some tables has not looked at the rest; one that excludes has given it up.
+        let was_searched = |path: &str| subscription.include.is_empty() || filter.accepts(path);
+        let updated =
+            SkippedRecord::update(state, roots, skipped, |it, _| is_whole && was_searched(it));
         updated.await.map(drop)
     }
 }

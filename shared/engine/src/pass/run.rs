@@ -27,13 +27,16 @@ pub(crate) struct Passed {
     pub report: Report,
     /// Objects that a scrub or a mending stage wrote.
     pub mended: u64,
+    pub has_new_commit: bool,
 }
 
 impl Engine {
     /// Takes the table's lease, plans and writes until nothing is left or the budget is spent,
     /// and saves the checkpoint. A table's failure is in the report, never a panic or an `Err`.
     pub async fn pass(&self, request: &Request<'_>, budget: &Budget) -> Report {
-        self.pass_in(request, budget, Invocation::default()).await.report
+        self.pass_in(request, budget, Invocation::default())
+            .await
+            .report
     }
 
     pub(crate) async fn pass_in(
@@ -51,11 +54,13 @@ impl Engine {
             backfill: false,
         };
         let (engine, mut mended) = (self.acting_for(request.subscription), 0);
+        let mut has_new_commit = false;
         let ran = Box::pin(async {
             let mut pass = Pass::open(&engine, request, budget)?;
             pass.invocation = invocation;
             let ran = pass.run(&mut report).await;
             mended = pass.mended;
+            has_new_commit = pass.checkpoint.last_instant != pass.first_instant;
             ran
         });
         if let Err(problem) = ran.await {
@@ -63,7 +68,11 @@ impl Engine {
             report.checkpoint.state = TableState::Failed;
             report.checkpoint.problem = Some(problem);
         }
-        Passed { report, mended }
+        Passed {
+            report,
+            mended,
+            has_new_commit,
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub(super) struct Pass<'a> {
     pub mirror: Reader,
     pub writer: Writer<'a>,
     pub checkpoint: Checkpoint,
+    /// The checkpoint's `last_instant` when the pass began.
+    pub first_instant: Option<String>,
     pub depth: Depth,
     pub tenant: Tenant,
     /// When the marker was last read.
@@ -85,6 +87,7 @@ impl<'a> Pass<'a> {
             mirror: writer.reader(),
             writer,
             checkpoint: Checkpoint::default(),
+            first_instant: None,
             depth: request.depth,
             tenant: Tenant::ThisTable,
             marker_read: engine.clock.now(),
@@ -122,6 +125,7 @@ impl<'a> Pass<'a> {
             resynced: stored.resynced,
             ..if is_known { stored.clone() } else { lost() }
         };
+        self.first_instant.clone_from(&self.checkpoint.last_instant);
         if scope == Scope::Table {
             let now = self.now();
             self.checkpoint.scrubs.counted_from.get_or_insert(now);

@@ -46,7 +46,8 @@ impl Lineage {
 fn was_built_again(observed: &Observation) -> bool {
     let (source, mirror) = (&observed.source, observed.mirror.timeline());
     let first = source.timeline().completed().next();
-    let Some(first) = first.filter(|it| source.is_metadata_table() && is_initial(&it.id.time)) else {
+    let Some(first) = first.filter(|it| source.is_metadata_table() && is_initial(&it.id.time))
+    else {
         return false;
     };
     let copy = mirror.get(&first.id).and_then(Instant::completed);

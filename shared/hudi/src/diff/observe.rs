@@ -162,7 +162,8 @@ async fn find_moved_file(
     // Instants in the other layout's folder that are older than the last write are leftovers.
     let is_recent = |file: &InstantFile| Some(file.object.modified) >= last_write;
     let moved = other.iter().find(|instant| {
-        lacks(instant) && (mirrored.get(&instant.id).is_some() || instant.files.iter().any(is_recent))
+        lacks(instant)
+            && (mirrored.get(&instant.id).is_some() || instant.files.iter().any(is_recent))
     });
     let file = moved.and_then(|instant| instant.files.last());
     Ok(file.map(|file| file.object.key.clone()))

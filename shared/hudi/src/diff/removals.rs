@@ -11,6 +11,7 @@ use super::observation::Observation;
 use super::undoing::Undoing;
 use crate::table::archive_search::ArchiveSearch;
 use crate::table::layout::{HistoryFileName, file_name};
+use crate::table::listing::Listed;
 use crate::table::timeline::{Action, Instant, InstantFile, is_initial};
 
 /// The mirror's instant files that the source no longer has.
@@ -29,6 +30,8 @@ pub(crate) struct Removals {
     pub(super) lost: Vec<Object>,
     /// The source has, archived or took back one of the mirror's instants.
     pub(super) shares_an_instant: bool,
+    /// Times that only the source's former history holds.
+    unconverted: BTreeSet<String>,
 }
 
 impl Removals {
@@ -116,6 +119,10 @@ impl Removals {
         }
         let is_unmet =
             |it: &&Instant| it.is_completed() && !history.search.contents.mentions(&it.id.time);
+        if observed.switches_layout() && open.iter().any(is_unmet) {
+            self.unconverted = in_former_history(observed, &required).await?;
+        }
+        let is_unmet = |it: &&Instant| is_unmet(it) && !self.unconverted.contains(&it.id.time);
         let unmet: Vec<&Instant> = open.into_iter().filter(is_unmet).collect();
         if !unmet.is_empty() {
             let has_survivor = mirror.completed().any(|it| !has_vanished(observed, it));
@@ -195,7 +202,9 @@ impl Removals {
             } else if goes_without_record(instant) {
                 has_cause = false;
                 self.undone.extend(gone);
-            } else if is_presumed_archived(observed, search, instant) {
+            } else if self.unconverted.contains(time)
+                || is_presumed_archived(observed, search, instant)
+            {
                 self.presumed.extend(gone);
             } else {
                 has_cause = false;
@@ -207,6 +216,18 @@ impl Removals {
                 has_cause && !is_initial(time) && (instant.is_completed() || original.is_some());
         }
     }
+}
+
+/// `EightToSevenDowngradeHandler` leaves some instants out of the archives that it writes.
+async fn in_former_history(
+    observed: &Observation,
+    times: &BTreeSet<&str>,
+) -> Result<BTreeSet<String>> {
+    let source = &observed.source;
+    let former = Listed::read(&source.reader, &source.layout().counterpart()).await?;
+    let mut search = ArchiveSearch::new(&source.reader);
+    (search.in_spanning(&Vec::from_iter(former.history_files.into_keys()), times)).await?;
+    Ok(search.contents.archived.into_keys().collect())
 }
 
 fn is_presumed_archived(observed: &Observation, search: &ArchiveSearch, instant: &Instant) -> bool {

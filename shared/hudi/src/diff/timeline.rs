@@ -93,11 +93,14 @@ impl TimelineDiff {
         files
     }
 
-    /// When the source stored the oldest of the files to copy.
+    /// When the source stored the oldest completion to copy, or else the oldest other file. A stack
+    /// that wakes on completions leaves the others until then.
     pub fn oldest(&self) -> Option<Time> {
+        let completed = self.additions.iter().filter(|file| file.is_completed());
         let history = self.history.copies().map(|(original, _)| original);
         let instants = self.additions.iter().map(|file| &file.object);
-        instants.chain(history).map(|object| object.modified).min()
+        (completed.map(|file| file.object.modified).min())
+            .or_else(|| instants.chain(history).map(|object| object.modified).min())
     }
 
     /// A rollback or a restore says that it took back the write of this time.

@@ -5,8 +5,8 @@ use lakemirror_engine::past::{Point, Spot};
 use lakemirror_engine::{Object, Time, Transfer};
 use serde::{Deserialize, Serialize};
 
-use crate::table::data_file::is_change_data;
 use crate::table::data_file::FileGroup;
+use crate::table::data_file::is_change_data;
 use crate::table::timeline::Action;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@
 use lakemirror_avro::{ITEM, Leaf};
 use lakemirror_engine::{Problem, Reader, Result, Time};
 
-use super::data_file::{is_data_path, key_in_partition};
+use super::data_file::{is_change_data, is_data_path, key_in_partition};
 use super::instant::walk_file;
 use super::state::TableState;
 use super::timeline::{Action, Instant, InstantFile};
@@ -77,7 +77,9 @@ async fn compacted_slices(table: &TableState, plan: &InstantFile) -> Result<Vec<
         (["operations", ITEM, "partitionPath"], Leaf::Text(text)) => {
             text.clone_into(&mut slice.partition)
         }
-        (["operations", ITEM, "deltaFilePaths", ITEM], Leaf::Text(text)) => {
+        (["operations", ITEM, "deltaFilePaths", ITEM], Leaf::Text(text))
+            if !is_change_data(text) =>
+        {
             text.clone_into(&mut slice.log)
         }
         (["operations", ITEM], Leaf::End) => slices.push(std::mem::take(&mut slice)),

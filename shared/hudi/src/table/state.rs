@@ -118,12 +118,6 @@ impl TableState {
         }
     }
 
-    /// Whether a completed write is a compaction. No query reads its change files
-    /// (`HoodieCDCExtractor`), and Hudi may delete them as strays though the commit names them.
-    pub fn is_compaction(&self, action: &Action) -> bool {
-        self.properties().is_merge_on_read() && action.completes_as() == Action::Commit
-    }
-
     /// Tells a metadata table which instants of its data table are unfinished. An indexer's
     /// deltacommit and a savepoint wait for no commit.
     pub fn withhold_for(&mut self, data: &Timeline) {

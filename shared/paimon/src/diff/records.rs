@@ -246,9 +246,11 @@ impl RecordDiff {
     /// Whether the mirror can keep what has expired and leave no gap in any chain.
     pub fn may_defer_expiry(&self, mirror: &Records) -> bool {
         let has_successor = |name: &Name| match name.item {
-            Item::Numbered(chain, id) => {
-                mirror.has(&name.branch.name(Item::Numbered(chain, id.saturating_add(1))))
-            }
+            Item::Numbered(chain, id) => mirror.has(
+                &name
+                    .branch
+                    .name(Item::Numbered(chain, id.saturating_add(1))),
+            ),
             _ => false,
         };
         self.expired.iter().all(has_successor)

@@ -29,7 +29,9 @@ pub async fn in_use(
     for shard in manifests.shards(roots, None, files_at_once).await? {
         let mut manifests = manifests.narrowed(shard);
         manifests.load(roots, None).await?;
-        used.extend(used_by(&manifests, roots, [source, mirror]).unwrap_or_else(|| schemas.clone()));
+        used.extend(
+            used_by(&manifests, roots, [source, mirror]).unwrap_or_else(|| schemas.clone()),
+        );
     }
     Ok(&used & schemas)
 }

@@ -255,12 +255,9 @@ impl Commits {
             };
             schemas.extend(saved.map(|it| (*id, it)));
         }
-        // Before 1.0 a branch starts with only the schema in force.
-        let first = if branch == Branch::Main {
-            0
-        } else {
-            own_id.unwrap_or(0)
-        };
+        // Users delete old schemas that no file uses, and before 1.0 a branch starts without them.
+        let oldest = schemas.keys().next().filter(|_| branch == Branch::Main);
+        let first = oldest.copied().into_iter().chain(own_id).min().unwrap_or(0);
         let lacking = own_id.and_then(|own| (first..=own).find(|id| !schemas.contains_key(id)));
         match lacking.or(schemas.is_empty().then_some(0)) {
             Some(id) => Err(format!(

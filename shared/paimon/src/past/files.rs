@@ -237,8 +237,10 @@ impl Files {
     }
 
     async fn changes(&self, manifest: &File) -> Walked<Vec<Change>> {
-        self.decode(manifest, |bytes| decode_changes(bytes, &self.layout, |_| true))
-            .await
+        self.decode(manifest, |bytes| {
+            decode_changes(bytes, &self.layout, |_| true)
+        })
+        .await
     }
 
     async fn missing_in(&self, manifest: &File) -> Walked<Vec<Change>> {

@@ -31,7 +31,9 @@ pub async fn files(
     let survey = survey.unwrap_or_else(|| Survey::new(purpose));
     let list_range = async {
         match context.scope {
-            Scope::Table => piece::list_range(context, survey.after.as_deref()).await.map(Some),
+            Scope::Table => piece::list_range(context, survey.after.as_deref())
+                .await
+                .map(Some),
             Scope::Timeline => Ok(None),
         }
     };
@@ -43,14 +45,28 @@ pub async fn files(
     )?;
     sides.diff.undo_outdated(&sides.mirror);
     let whole = match range {
-        Some(range) if range.after.is_none() && range.end.is_none() => Some(Inventory::of_pairs(range.pairs)),
+        Some(range) if range.after.is_none() && range.end.is_none() => {
+            Some(Inventory::of_pairs(range.pairs))
+        }
         Some(range) => {
             let expired = sides.diff.expired.clone();
-            let Listed { piece, view, mut theirs, mut ours } = piece::choose(sides, manifests, survey, range).await?;
+            let Listed {
+                piece,
+                view,
+                mut theirs,
+                mut ours,
+            } = piece::choose(sides, manifests, survey, range).await?;
             let manifests = &mut manifests.narrowed(view);
             load(sides, manifests, [&mut theirs, &mut ours]).await?;
             if !piece::splits_a_stand_in(sides, manifests, [&theirs, &ours]).await? {
-                return compare(sides, manifests, [&theirs, &ours], !expired.is_empty(), Some(piece)).await;
+                return compare(
+                    sides,
+                    manifests,
+                    [&theirs, &ours],
+                    !expired.is_empty(),
+                    Some(piece),
+                )
+                .await;
             }
             sides.diff.expired = expired;
             None
@@ -86,7 +102,9 @@ async fn load(
         keeping::roots_of_lost_branches(sides),
     ];
     manifests.load(&roots.concat(), None).await?;
-    let in_view = manifests.named_files().filter(|it| manifests.view.shows(it));
+    let in_view = manifests
+        .named_files()
+        .filter(|it| manifests.view.shows(it));
     find_stand_ins(&mut inventories, &manifests.layout.partitioning, in_view);
     Ok(())
 }

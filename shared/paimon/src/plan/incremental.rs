@@ -89,7 +89,12 @@ impl Increment<'_, '_, '_> {
     }
 
     /// What `roots` reach and the mirror's newest snapshot of `branch` does not.
-    async fn beyond_newest(&mut self, branch: &Branch, roots: &[Root], wanted: impl Fn(&File) -> bool) -> Result<Option<ByKey>> {
+    async fn beyond_newest(
+        &mut self,
+        branch: &Branch,
+        roots: &[Root],
+        wanted: impl Fn(&File) -> bool,
+    ) -> Result<Option<ByKey>> {
         let Some(newest) = self.mirror.newest_snapshot(branch) else {
             return Ok(None);
         };
@@ -133,7 +138,8 @@ impl Increment<'_, '_, '_> {
             of_changelogs.into_iter().partition(is_data);
         loose.extend(manifests);
         loose.extend(removed_by(self.manifests, &changelogs).await?);
-        let may_go = |file: &File| loose.contains_key(&file.key) || appended.contains_key(&file.key);
+        let may_go =
+            |file: &File| loose.contains_key(&file.key) || appended.contains_key(&file.key);
         let Some(reached) = self.beyond_newest(branch, &kept, may_go).await? else {
             return Ok(None);
         };

@@ -141,7 +141,11 @@ async fn decide(sides: &mut Comparison<'_>, mut cursor: PaimonCursor) -> Result<
     assemble(sides, cursor, files).map_err(Stop::Damage)
 }
 
-async fn find_files(sides: &mut Comparison<'_>, is_routine: bool, survey: Option<Survey>) -> Result<Files, Stop> {
+async fn find_files(
+    sides: &mut Comparison<'_>,
+    is_routine: bool,
+    survey: Option<Survey>,
+) -> Result<Files, Stop> {
     let context = sides.context;
     let schema = newest_schema(&mut sides.source, &Branch::Main).await?;
     options::refuse_unsupported(context.source, &schema, context.scope)?;

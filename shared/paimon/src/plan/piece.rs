@@ -104,7 +104,11 @@ pub async fn choose(
     let range = (survey.round != Round::Anchoring).then_some(range);
     keys.retain(|key| range.as_ref().is_none_or(|range| !range.spans(key)));
     let context = sides.context;
-    let reaches_back = survey.after.as_ref().zip(keys.first()).is_some_and(|(done, key)| key <= done);
+    let reaches_back = survey
+        .after
+        .as_ref()
+        .zip(keys.first())
+        .is_some_and(|(done, key)| key <= done);
     let (mut theirs, mut ours) = futures::try_join!(
         outside_range(context.source, &keys),
         outside_range(context.mirror, &keys)
@@ -143,7 +147,9 @@ fn undoing(sides: &Comparison) -> String {
 
 fn may_publish(sides: &Comparison, survey: &Survey, undoing: &str) -> bool {
     match survey.round {
-        Round::Publishing => undoing.is_empty() || survey.after.is_none() && survey.undoing == undoing,
+        Round::Publishing => {
+            undoing.is_empty() || survey.after.is_none() && survey.undoing == undoing
+        }
         _ => {
             undoing.is_empty()
                 && sides.context.intent() == Intent::Follow
@@ -155,7 +161,9 @@ fn may_publish(sides: &Comparison, survey: &Survey, undoing: &str) -> bool {
 
 fn newest_snapshots(records: &Records) -> Vec<Name> {
     let branches = records.branches().into_iter();
-    branches.filter_map(|it| records.newest_snapshot(&it)).collect()
+    branches
+        .filter_map(|it| records.newest_snapshot(&it))
+        .collect()
 }
 
 /// The keys of the incoming roots' files that the mirror may lack; `None` if they are not few.
@@ -176,13 +184,18 @@ async fn arriving(
     incoming.retain(|root| !survey.found_whole(root) && known_flaw(sides, survey, root).is_none());
     // One without its lists is refused by every piece, and must not hold up the others.
     manifests.load_lists(incoming.iter()).await?;
-    incoming.retain(|root| root.live_lists().iter().all(|it| manifests.list(it).is_ok()));
+    incoming.retain(|root| {
+        root.live_lists()
+            .iter()
+            .all(|it| manifests.list(it).is_ok())
+    });
     let mut keys = BTreeSet::new();
     for branch in BTreeSet::from_iter(incoming.iter().map(|root| &root.name.branch)) {
         let own = anchors.iter().find(|it| it.name.branch == *branch);
         let roots = incoming.iter().filter(|it| it.name.branch == *branch);
         let roots: Vec<Root> = roots.cloned().collect();
-        let Some(new) = data_beyond(sides.context, manifests, own.or(anchors.first()), &roots).await?
+        let Some(new) =
+            data_beyond(sides.context, manifests, own.or(anchors.first()), &roots).await?
         else {
             return Ok(None);
         };
@@ -193,7 +206,9 @@ async fn arriving(
 
 /// What an earlier piece found wrong with a root. A head is judged afresh, as it stops the survey.
 pub fn known_flaw<'s>(sides: &Comparison, survey: &'s Survey, root: &Root) -> Option<&'s Refusal> {
-    survey.flaw_of(root).filter(|_| !sides.heads.contains(&root.name))
+    survey
+        .flaw_of(root)
+        .filter(|_| !sides.heads.contains(&root.name))
 }
 
 /// The keys of the files that may go with the expired roots.
@@ -232,7 +247,9 @@ async fn outside_range(side: &Reader, keys: &BTreeSet<String>) -> Result<Vec<Obj
 async fn kinds_among(source: &Reader, sides: [&[Object]; 2], survey: &mut Survey) -> Result<Kinds> {
     let mut kinds = Kinds::within(std::mem::take(&mut survey.inner_tables));
     sides.into_iter().for_each(|objects| kinds.learn(objects));
-    let unknown = sides[0].iter().filter(|it| kinds.of(&it.key) == Kind::Unknown);
+    let unknown = sides[0]
+        .iter()
+        .filter(|it| kinds.of(&it.key) == Kind::Unknown);
     let folders = unknown.map(|object| last_segment(last_segment(&object.key).0).0);
     let folders: BTreeSet<String> = (folders.filter(|it| !it.is_empty()))
         .map(|folder| format!("{folder}/schema/"))
@@ -255,14 +272,18 @@ pub async fn splits_a_stand_in(
     let (inside, outside): (Vec<&File>, Vec<&File>) =
         manifests.named_files().partition(|file| view.shows(file));
     let named: BTreeSet<&str> = inside.iter().map(|file| &*file.key).collect();
-    let mut lookalikes = outside.iter().flat_map(|it| view.lookalikes(it, partitioning));
+    let mut lookalikes = outside
+        .iter()
+        .flat_map(|it| view.lookalikes(it, partitioning));
     if lookalikes.any(|object| !named.contains(object.key.as_str())) {
         return Ok(true);
     }
     // A head that lacks a file stops the survey before the range of its stand-in.
     let is_nowhere = |file: &File| theirs.find(file).or(ours.find(file)).is_none();
     let heads = sides.source.roots(&sides.heads);
-    let reaches = heads.iter().filter_map(|it| Walk::new(manifests).visit(it).ok());
+    let reaches = heads
+        .iter()
+        .filter_map(|it| Walk::new(manifests).visit(it).ok());
     let mut needed = reaches.flat_map(|reach| reach.needed);
     let Some(file) = needed.find(|it| Tier::of(&it.key) == Tier::Data && is_nowhere(it)) else {
         return Ok(false);

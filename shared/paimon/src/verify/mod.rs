@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use lakemirror_engine::verification::{Check, Fault, Finding, LeftBehind, Verdict, Writers};
-use lakemirror_engine::{Settings, Problem, Result, Scope};
+use lakemirror_engine::{Problem, Result, Scope, Settings};
 
 use self::account::Account;
 use self::compare::{compare_files, compare_records};
@@ -167,7 +167,14 @@ async fn hold(
     }
     let roots = source.roots(source.names());
     let at_once = Settings::default().files_per_plan.get();
-    let used = schemas::in_use(&diff.pruned, &roots, [source, mirror], &Layout::of(schema), at_once).await?;
+    let used = schemas::in_use(
+        &diff.pruned,
+        &roots,
+        [source, mirror],
+        &Layout::of(schema),
+        at_once,
+    )
+    .await?;
     Ok(used.first().map(|schema| losses.schema_in_use(schema)))
 }
 

@@ -284,7 +284,13 @@ impl<'a> Writer<'a> {
                 "Delete the marker and run `lakemirror sync --adopt`",
             )
         })?;
-        self.apply_all(&stages, generation).await
+        let (offline, online) = stages.split_at(offline_stages(&stages));
+        self.apply_all(offline, generation).await?;
+        if !offline.is_empty() && !online.is_empty() {
+            // A crash from here on must not withdraw the table a second time.
+            self.store_redo(online).await?;
+        }
+        self.apply_all(online, generation).await
     }
 
     /// Removes what a finished redo plan needed.
@@ -335,4 +341,14 @@ impl<'a> Writer<'a> {
     fn outer(&self, key: &str) -> String {
         join_key(self.table, key)
     }
+}
+
+/// How many stages it takes until the object that the first one deletes is put back.
+fn offline_stages(redo: &[Stage]) -> usize {
+    let Some([Write::Delete { key, .. }]) = redo.first().map(|stage| &stage.writes[..]) else {
+        return 0;
+    };
+    let puts_it = |write: &Write| matches!(write, Write::Put { .. }) && write.key() == key;
+    let back = redo.iter().position(|it| it.writes.iter().any(puts_it));
+    back.map_or(0, |stage| stage + 1)
 }

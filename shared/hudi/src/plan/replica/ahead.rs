@@ -84,7 +84,9 @@ fn new_completions<'l>(
     });
     let files = new.filter(|it| it.is_completed()).flat_map(move |it| {
         let is_planned = it.id.action == Action::Clean && role == TableRole::Data;
-        it.completed().into_iter().chain(it.plan().filter(|_| is_planned))
+        it.completed()
+            .into_iter()
+            .chain(it.plan().filter(|_| is_planned))
     });
     files.map(|file| &file.object).take(PARALLEL_READS)
 }

@@ -177,7 +177,10 @@ async fn emptied_partitions(
     window: &CleanWindow,
 ) -> Result<Vec<(String, CleanedPartition)>> {
     let original = table.source_timeline().get(&clean.id());
-    let Some(plan) = original.and_then(Instant::plan).filter(|_| !table.is_metadata_table()) else {
+    let Some(plan) = original
+        .and_then(Instant::plan)
+        .filter(|_| !table.is_metadata_table())
+    else {
         return Ok(Vec::new());
     };
     let mut emptied = Vec::new();

@@ -19,6 +19,7 @@ use crate::table::files::{FileIndex, Holder, data_objects};
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
 use crate::table::support::not_copied;
+use crate::table::timeline::is_initial;
 
 const SHARE_POLL: Duration = Duration::from_secs(5);
 
@@ -83,6 +84,13 @@ async fn next_range(
     });
     let mut index = FileIndex::read(source, &range, Holder::Source).await?;
     index.check_paths()?;
+    // Hudi 1.2 builds a later index under the time of the first, if that is archived. While it
+    // does, only history tells that the first one's files count.
+    let mut instants = source.timeline().iter();
+    if table.is_metadata_table() && instants.any(|it| !it.is_completed() && is_initial(&it.id.time))
+    {
+        index.read_whole_archive().await?;
+    }
     let missing = MissingFiles::find(context, table, &range, &mut index, indexes.as_ref()).await?;
     if range
         .pairs

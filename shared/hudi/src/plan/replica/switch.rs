@@ -132,7 +132,10 @@ fn prepare(catch_up: &CatchUp<'_>, auxiliary: &AuxiliaryDiff) -> Vec<Stage> {
     let archived = table.diff.removals.archived.iter().filter(|file| {
         is_downgraded && file.name.completion.is_some() && file.name.action.is_write()
     });
-    stages.add(Step::SetAside, archived.map(|it| Write::set_aside(&it.object)));
+    stages.add(
+        Step::SetAside,
+        archived.map(|it| Write::set_aside(&it.object)),
+    );
     let gone = [&auxiliary.undone, &auxiliary.superseded, &auxiliary.lost];
     stages.add(
         Step::SetAside,

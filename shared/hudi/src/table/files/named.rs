@@ -7,8 +7,8 @@ use lakemirror_engine::verification::KeyRange;
 
 use super::range::touches;
 use crate::table::archive::{ArchivedInstant, Visitor};
-use crate::table::data_file::{DataFile, FileGroup, is_change_data, is_data_path, logical_partition};
-use crate::table::instant::commit::{CommitDecoder, Fact};
+use crate::table::data_file::{DataFile, FileGroup, is_data_path, logical_partition};
+use crate::table::instant::commit::{CommitDecoder, Fact, names_a_stray};
 use crate::table::instant::undo::RolledBack;
 use crate::table::state::TableState;
 use crate::table::support::{has_blobs, is_external};
@@ -93,7 +93,6 @@ pub(super) struct Reading<'a> {
     requested: String,
     completion: Option<String>,
     is_delta: bool,
-    is_compaction: bool,
     /// Every instant so far could be decoded.
     pub is_whole: bool,
 }
@@ -116,7 +115,6 @@ impl<'a> Reading<'a> {
             requested: String::new(),
             completion: None,
             is_delta: false,
-            is_compaction: false,
             is_whole: true,
         }
     }
@@ -125,7 +123,6 @@ impl<'a> Reading<'a> {
         requested.clone_into(&mut self.requested);
         self.completion = completion.map(str::to_owned);
         self.is_delta = *action == Action::DeltaCommit;
-        self.is_compaction = self.table.is_compaction(action);
     }
 
     /// A version 6 rollback adds logs, and keeps those that it cancels.
@@ -191,7 +188,7 @@ impl<'a> Reading<'a> {
             if files.listed.get(&key).is_none_or(|it| it.size < size) {
                 files.listed.insert(key, named);
             }
-        } else if self.range.spans(&key) && group.needs(&named) && !(self.is_compaction && is_change_data(&key)) {
+        } else if self.range.spans(&key) && group.needs(&named) {
             group.absent.entry(key).or_insert(named);
         }
     }
@@ -216,6 +213,7 @@ impl Visitor for Reading<'_> {
             self.files.has_blobs |= self.place == Place::Active && has_blobs(schema);
         }
         match self.commit.visit(path, leaf) {
+            Some(Fact::Wrote(it)) if names_a_stray(path) && self.range.get(&it.path).is_none() => {}
             Some(Fact::Wrote(written)) => self.name(written.path, written.size, false),
             Some(Fact::Replaced(group)) if touches(self.range, &group) => {
                 let group = self.files.groups.entry(group).or_default();

@@ -8,8 +8,8 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Transfer};
 
 use super::record_index;
-use crate::table::data_file::{DataFile, FileGroup, is_change_data};
-use crate::table::instant::commit::{CommitDecoder, Fact};
+use crate::table::data_file::{DataFile, FileGroup, is_data_path};
+use crate::table::instant::commit::{CommitDecoder, Fact, names_a_stray};
 use crate::table::instant::undo::RolledBack;
 use crate::table::instant::walk_file;
 use crate::table::partition;
@@ -53,9 +53,6 @@ impl InstantFiles {
         if table.is_metadata_table() && file.name.action == Action::DeltaCommit {
             files.find_placeholders(table, &file.name.requested).await?;
         }
-        if table.is_compaction(&file.name.action) {
-            files.drop_absent_change_files(table).await?;
-        }
         if table.properties().version < 6 {
             files.find_failed_logs(table).await?;
         }
@@ -77,6 +74,7 @@ impl InstantFiles {
         range: Range<usize>,
     ) -> Result<Option<Self>> {
         let (mut files, mut decoder) = (Self::default(), CommitDecoder::default());
+        let mut doubtful = Vec::new();
         let read = walk_file(&table.reader, &file.object.key, |path, leaf| {
             if let (["extraMetadata", "schema"], Leaf::Text(schema)) = (path, leaf) {
                 files.has_blobs = has_blobs(schema);
@@ -89,7 +87,12 @@ impl InstantFiles {
                                 .folders
                                 .insert(partition::of(table.role, &written.path));
                         }
-                        files.files.push(unpinned(written.path, written.size));
+                        let list = if names_a_stray(path) {
+                            &mut doubtful
+                        } else {
+                            &mut files.files
+                        };
+                        list.push(unpinned(written.path, written.size));
                     }
                     files.named += 1;
                 }
@@ -98,7 +101,17 @@ impl InstantFiles {
                 None => {}
             }
         });
-        Ok(read.await?.is_ok().then_some(files))
+        if read.await?.is_err() {
+            return Ok(None);
+        }
+        doubtful.retain(|file| is_data_path(&file.key));
+        let found = read_all(doubtful.iter().map(|file| table.reader.head(&file.key))).await?;
+        let present = doubtful
+            .into_iter()
+            .zip(found)
+            .filter(|(_, it)| it.is_some());
+        files.files.extend(present.map(|(file, _)| file));
+        Ok(Some(files))
     }
 
     async fn of_rollback(table: &TableState, file: &InstantFile) -> Result<Option<Self>> {
@@ -133,15 +146,6 @@ impl InstantFiles {
             deletes: deleted.into_iter().filter(is_undone).collect(),
             ..Self::default()
         }))
-    }
-
-    /// See [`TableState::is_compaction`].
-    async fn drop_absent_change_files(&mut self, table: &TableState) -> Result<()> {
-        let changes: Vec<_> = (self.files.extract_if(.., |it| is_change_data(&it.key))).collect();
-        let found = read_all(changes.iter().map(|it| table.reader.head(&it.key))).await?;
-        let present = changes.into_iter().zip(found).filter(|(_, it)| it.is_some());
-        self.files.extend(present.map(|(file, _)| file));
-        Ok(())
     }
 
     async fn find_placeholders(&mut self, table: &TableState, time: &str) -> Result<()> {

@@ -94,3 +94,9 @@ fn stored_path(partition: &str, path: &str) -> String {
         false => path.to_owned(),
     }
 }
+
+/// Whether this leaf names a change file that Hudi may have deleted as a stray. In a partition that
+/// ends with a slash its path has two, and so matches no marker (`HoodieTable.reconcileAgainstMarkers`).
+pub(crate) fn names_a_stray(path: &[&str]) -> bool {
+    matches!(path, ["partitionToWriteStats", _, ITEM, "cdcStats", file] if file.contains("//"))
+}

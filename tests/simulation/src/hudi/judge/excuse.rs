@@ -45,7 +45,7 @@ impl crate::Excuse for Excuse {
             Self::LookedRecreated | Self::LostSavepoint => 10,
             Self::HistoryLostUnseen | Self::LostFileUnread => 10,
             Self::ReorderedByDowngrade => 20,
-            Self::CompletionOrderUnknown | Self::RestoredPastALoss => 200,
+            Self::CompletionOrderUnknown | Self::RestoredPastALoss => 90,
             Self::OfflineForRepeatedSwitch => 80,
             Self::OfflineForPossibleGap => 120,
             Self::ArchiveNotYetClosed => 150,

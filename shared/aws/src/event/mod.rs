@@ -1,4 +1,4 @@
-//! Decoding what the function is invoked with. No request is made here.
+//! Decoding what the function is invoked with, and the messages of a queue. No request is made here.
 
 use lakemirror_engine::fleet::Trigger;
 use lakemirror_engine::{Location, Work};
@@ -78,6 +78,11 @@ pub fn decode(payload: &str) -> Result<Event, Malformed> {
         triggers: body(record.body),
     });
     Ok(Event::Batch(messages.collect()))
+}
+
+/// One message's body.
+pub(crate) fn decode_message(body: &str) -> Decoded {
+    decode_text(body, 0)
 }
 
 fn decode_text(json: &str, depth: u32) -> Decoded {
