@@ -138,7 +138,7 @@ class _Connection(asyncio.Protocol):
     def _answer(self, call: s3.Call, raw: bytes, request: Request) -> None:
         if call.headers.get("x-amz-target", "").startswith("AWSGlue."):
             status, body = self._server.glue.answer(call.headers, call.body)
-            self._reply(call, (status, body, ""), request)
+            self._reply(call, s3.Reply(status, body), request)
             return
         if call.bucket not in self._server.buckets:
             self._forwarding = asyncio.create_task(self._forward(raw, request))

@@ -221,7 +221,7 @@ def _written(
             for burst in rehearsal.bursts():
                 source.apply(burst, PATH)
                 bill.deliver(source, burst)
-        assert isinstance(mirror, MemoryBucket) and writer.shown_by(mirror) == writer.commits
+        assert writer.shown_by(mirror) == writer.commits
         bill.report(f"{kind.__name__} in scope `{scope}`, ", mirror)
 
 

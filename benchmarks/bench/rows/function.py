@@ -6,6 +6,7 @@ import time
 import zipfile
 
 from bench import tables
+from bench.buckets import MemoryBucket
 from bench.server import Trace
 from bench.stand import MB, Stand
 from rig import events
@@ -18,7 +19,9 @@ from rig.timelines import assert_same_timeline
 SUBSCRIPTION_CACHE_SECONDS = 5
 
 
-def subscribed(stand: Stand, function: Function, scope: str = "timeline") -> tuple[Bucket, Bucket]:
+def subscribed(
+    stand: Stand, function: Function, scope: str = "timeline"
+) -> tuple[MemoryBucket, MemoryBucket]:
     source, mirror = stand.server.bucket("source"), stand.server.bucket("mirror")
     function.subscribe(source.url(), mirror.url(), scope=scope)
     return source, mirror

@@ -48,6 +48,9 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
 def kept(key: str, scope: Scope, source: Files) -> str | None:
     if key not in source and _is_superseded_history(key, source):
         return "superseded history, which a reader of the mirror may have open"
+    if key.endswith("/_version_") and key not in source:
+        has_manifest = any(it.startswith(key.replace("_version_", "manifest_")) for it in source)
+        return "a version file that the writer died before, and that Hudi infers" if has_manifest else None
     return None
 
 
@@ -86,10 +89,11 @@ def _has_history_elsewhere(source: Files) -> bool:
 
 
 def _is_misplaced_archive(key: str, source: Files) -> bool:
-    """EightToSevenDowngradeHandler writes to `archived`, and leaves a metadata table's property."""
-    properties = source.get(f"{METADATA_TABLE}.hoodie/hoodie.properties", b"")
-    is_elsewhere = b"hoodie.archivelog.folder=history" in properties
-    return is_elsewhere and key.startswith(f"{METADATA_TABLE}.hoodie/archived/")
+    """EightToSevenDowngradeHandler writes to `archived`, whatever the properties say."""
+    table = METADATA_TABLE if key.startswith(METADATA_TABLE) else ""
+    properties = source.get(f"{table}.hoodie/hoodie.properties", b"")
+    is_elsewhere = re.search(rb"hoodie\.archivelog\.folder=(?!archived$)", properties, re.MULTILINE)
+    return bool(is_elsewhere) and key.startswith(f"{table}.hoodie/archived/")
 
 
 def _is_former_history(key: str, source: Files) -> bool:

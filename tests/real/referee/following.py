@@ -196,7 +196,8 @@ class Follower:
             return
         run = self._mirror.lakemirror("verify", self._mirror.source_url, self._mirror.url, "--deep")
         results = [line["result"] for line in run.json if line["type"] == "table"]
-        if results != ["ok"] and (self._settled or results != ["behind"]):
+        # An unfinished write may have appended to a log.
+        if results != ["ok"] and ((self._settled and not self._unfinished) or results != ["behind"]):
             raise Failure(
                 "verify", [line for line in run.json if line["type"] != "summary"] or run.stderr
             )

@@ -75,8 +75,9 @@ class Referee:
             with self._scratch():
                 table = self._folder / lives.source_name(script)
                 life = Life(script, self.library.write(script, table))
-                if files_after(life.ops) != listing.files_in(table):
-                    raise RuntimeError(f"{script.name}: the journal and the table differ")
+                if differing := files_after(life.ops).items() ^ listing.files_in(table).items():
+                    keys = sorted({key for key, _ in differing})
+                    raise RuntimeError(f"{script.name}: the journal and the table differ in {keys}")
         except LibraryFault as error:
             fault.write_text(str(error))
             raise

@@ -10,7 +10,7 @@ use crate::format::Scope;
 use crate::format::past::{Fate, Lack, Past, Point, Recipe};
 use crate::mirror::marker::Marker;
 use crate::problem::{Problem, Result};
-use crate::storage::holdings::Holdings;
+use crate::storage::holdings::{Held, Holdings};
 use crate::storage::location::Location;
 use crate::storage::reader::Reader;
 use crate::storage::reserved;
@@ -69,6 +69,8 @@ pub struct Backup {
     formats: Vec<&'static str>,
     /// Oldest first, each with its past and its index there.
     points: Vec<(Point, usize, usize)>,
+    /// False only for a table that never had a commit.
+    has_data: bool,
 }
 
 impl Engine {
@@ -108,6 +110,7 @@ impl Engine {
             pasts: Vec::new(),
             formats: Vec::new(),
             points: Vec::new(),
+            has_data: true,
         };
         for generation in 1..=backup.holdings.generation {
             for format in self.formats.iter() {
@@ -120,6 +123,13 @@ impl Engine {
                 backup.formats.push(format.name());
                 break;
             }
+        }
+        if backup.points.is_empty()
+            && let Some(name) = backup.formats.last()
+        {
+            let format = self.formats.named(name)?;
+            let is_data = |held: Result<Held>| held.map_or(true, |it| format.is_data(&it.key));
+            backup.has_data = backup.holdings.iter().any(is_data);
         }
         Ok(backup)
     }
@@ -225,6 +235,7 @@ impl Backup {
     pub(super) async fn choose(&self, wanted: &Wanted) -> Result<Option<usize>> {
         let standing = self.standing(wanted).await?;
         let cause = match standing {
+            _ if self.points.is_empty() && !self.has_data => return Ok(None),
             _ if self.points.is_empty() => "it holds no commit".to_owned(),
             Standing {
                 is_doubtful: true, ..

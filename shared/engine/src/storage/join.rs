@@ -23,6 +23,7 @@ pub struct Pairs {
     skipped: Vec<String>,
     /// The last key that was given out.
     after: Option<String>,
+    is_read_to_the_end: bool,
 }
 
 /// All pairs with a key in `(after, end]`.
@@ -53,7 +54,14 @@ impl Pairs {
             mirror: Pages::new(Some(mirror), prefix),
             skipped: vec![reserved::FOLDER.to_owned()],
             after: None,
+            is_read_to_the_end: false,
         }
+    }
+
+    /// Lets it list ahead past the end of a range, as the next one will be asked for too.
+    pub fn until_the_end(mut self) -> Self {
+        self.is_read_to_the_end = true;
+        self
     }
 
     /// Starts after `key`, such as the end of a range that an earlier plan dealt with.
@@ -77,6 +85,11 @@ impl Pairs {
     /// `wanted` is about how many more the caller will ask for.
     async fn next_of(&mut self, wanted: usize) -> Result<Option<Pair>> {
         let skipped = &self.skipped;
+        let wanted = if self.is_read_to_the_end {
+            usize::MAX
+        } else {
+            wanted
+        };
         let (source, mirror) = futures::try_join!(
             self.source.fill(skipped, wanted),
             self.mirror.fill(skipped, wanted)

@@ -18,7 +18,7 @@ use crate::table::instant::walk_file;
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
 use crate::table::state::TableState;
-use crate::table::timeline::{Action, Instant, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile, Timeline};
 
 /// Keys are relative to the data table or the metadata table, whichever was searched.
 #[derive(Default)]
@@ -119,8 +119,17 @@ async fn uncommitted_logs(
     let mut index = FileIndex::read(table, range, Holder::Mirror).await?;
     index.read_whole_archive().await?;
     let timeline = table.timeline();
-    let counts =
-        |time: &String| timeline.is_committed(time) || timeline.at(time).any(Instant::is_completed);
+    // A restore leaves the logs that it cancels and its own, under times that no instant has. The
+    // metadata table lists them.
+    let is_restored = timeline
+        .completed()
+        .any(|it| it.id.action == Action::Restore);
+    let counts = |time: &String| {
+        let is_unlisted = timeline.at(time).next().is_none();
+        timeline.is_committed(time)
+            || timeline.at(time).any(Instant::is_completed)
+            || (is_restored && is_unlisted && !follows_all(timeline, time))
+    };
     for log in logs
         .into_iter()
         .filter(|log| index.named(&log.key).is_none())
@@ -135,6 +144,12 @@ async fn uncommitted_logs(
         }
     }
     Ok(uncommitted)
+}
+
+/// A restore's own rollbacks have later times than the restore.
+fn follows_all(timeline: &Timeline, time: &str) -> bool {
+    let newest = timeline.completed().last();
+    newest.is_none_or(|it| it.id.action != Action::Restore && it.id.time.as_str() < time)
 }
 
 /// The pending files that a completed clean or rollback lacks, in the order to put them. Hudi

@@ -1,7 +1,7 @@
 //! Writes that completed after one that began later.
 //!
-//! Layout V1 has a completion's time only as its file's modification time, and a copy in a bucket
-//! gets another. So a replica has an empty note for each late write, and a restore reads those.
+//! Layout V1 has a completion's time only as its file's modification time, which a copy in a bucket
+//! and an archival lose. So a replica has an empty note for each late write, and a restore reads those.
 
 use lakemirror_engine::{Reader, Result};
 

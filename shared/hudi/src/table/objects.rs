@@ -7,7 +7,9 @@ use lakemirror_engine::{Object, Reader, Result};
 
 use super::auxiliary;
 use super::data_file::{DataFile, PARTITION_MARKER, is_partition_marker, is_scratch};
-use super::layout::{Key, Layout, META, METADATA_TABLE, PROPERTIES, archive_number, file_name};
+use super::layout::{
+    Key, Layout, META, METADATA_TABLE, PROPERTIES, archive_number, classify_history, file_name,
+};
 use super::properties::{Properties, PropertiesFile};
 use super::state::TableState;
 
@@ -104,11 +106,13 @@ impl MetaObject {
         let inner = key.strip_prefix(META).unwrap_or(key);
         let is_under = |prefixes: &[&str]| prefixes.iter().any(|it| inner.starts_with(it));
         let layouts = [Layout::default_v1(), Layout::default_v2()];
-        // An upgrade overwrites the property that named the archive's folder.
+        // A change of layout overwrites the property that named the history's folder.
         let is_of_former_layout = || {
             layouts.iter().any(|it| it.classify(key) != Key::NotOurs)
-                || (matches!(properties.layout, Layout::V2 { .. })
-                    && archive_number(file_name(key)).is_some())
+                || match properties.layout {
+                    Layout::V1 { .. } => classify_history(file_name(key)).is_some(),
+                    Layout::V2 { .. } => archive_number(file_name(key)).is_some(),
+                }
         };
         match properties.layout.classify(key) {
             Key::NotOurs if is_scratch(file_name(key)) => Self::Omitted(SCRATCH),

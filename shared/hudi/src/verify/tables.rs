@@ -103,7 +103,7 @@ async fn verify_table(
         source: check.source.filter(|_| is_compared),
         ..check
     };
-    let mut objects = data_objects(check.source, check.mirror, None);
+    let mut objects = data_objects(check.source, check.mirror, None).until_the_end();
     loop {
         let range = objects.range(files).await?;
         // After the listing, so that the timelines explain all that it shows.

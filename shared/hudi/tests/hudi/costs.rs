@@ -1,6 +1,7 @@
 //! The requests of a pass to both buckets, and how many of them wait for one another.
 
 use lakemirror_engine::{Depth, Scope};
+use lakemirror_test_support::Recording;
 
 use crate::metadata_table::{FLAT, Indexed};
 use crate::replica_cases::groups;
@@ -68,4 +69,42 @@ async fn a_metadata_table_is_read_beside_its_data_table() {
     table.commit(3, &["files"]);
     assert_eq!(cost(&rig, Depth::Full, &[]).await, (32, 12, 8));
     assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_real_commit_shows_before_its_clean_and_its_archival() {
+    let (recording, rig) = (Recording::load("v9_cow"), Rig::new(Scope::Table));
+    let mut round_trips = Vec::new();
+    for step in &recording.steps {
+        rig.wait(60);
+        step.apply(rig.memory(), &rig.subscription.source);
+        let (requests, trips) = rig.cost(Depth::Full, &[]).await;
+        let writes = |suffix: &str| {
+            let own = |it: &&String| it.starts_with("COPY") && !it.contains("/metadata/");
+            requests
+                .iter()
+                .filter(own)
+                .position(|it| it.ends_with(suffix))
+        };
+        if let [Some(commit), Some(clean), Some(history)] =
+            [".commit", ".clean", "_0.parquet"].map(writes)
+        {
+            assert!(commit < clean && clean < history, "{requests:#?}");
+            round_trips.push(trips);
+        }
+    }
+    assert_eq!(round_trips.iter().max(), Some(&17));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_listing_is_made_many_pages_at_a_time() {
+    let rig = Rig::new(Scope::Table);
+    Writer::create(&rig, "", &p8()).commits([1]);
+    for file in 0..200_000 {
+        rig.put(&format!("p={}/{file}.crc", file % 100), "");
+    }
+    let (requests, round_trips) = rig.cost(Depth::Full, &[]).await;
+    let listings = requests.iter().filter(|it| it.starts_with("LIST")).count();
+    // One after another, the 200 pages alone would take 200 round trips.
+    assert_eq!((listings, round_trips), (300, 88));
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use lakemirror_engine::{Depth, Format, Scope, TableState};
 use lakemirror_paimon::Paimon;
 
-use crate::lake::{Lake, SCOPES, recording};
+use crate::lake::{Lake, SCOPES, life, recording};
 use crate::oracle::{Oracle, is_record};
 
 const RECORDINGS: [&str; 9] = [
@@ -151,5 +151,40 @@ async fn a_first_copy_is_made_in_bounded_plans() {
         lake.set_source(recording.files_after(steps));
         assert_eq!(lake.pass(Depth::Event).await.state, TableState::InSync);
         lake.assert_converged("after small plans");
+    }
+}
+
+/// With three files a plan, each of these tables is a large one.
+#[tokio::test]
+async fn every_table_is_followed_a_range_at_a_time_by_passes_that_die() {
+    let lives = [
+        "chain",
+        "equal_file_names",
+        "index_beside_data",
+        "unused_schemas",
+    ];
+    let recordings = RECORDINGS.map(recording).into_iter().map(|it| (it, true));
+    for (recording, has_oracle) in recordings.chain(lives.map(|name| (life(name), false))) {
+        let mut lake = match has_oracle {
+            true => Lake::new(&recording, Scope::Table),
+            false => Lake::unjudged(Scope::Table),
+        };
+        lake.subscription.settings.files_per_plan = 3.try_into().unwrap();
+        for (number, step) in recording.steps.iter().enumerate() {
+            step.apply(&lake.storage, &lake.subscription.source);
+            (lake.watcher.stop_after_a_write).store(number % 3 == 2, Ordering::Relaxed);
+            let mut passes = 0;
+            while lake.patient_pass(Depth::Full).await.state != TableState::InSync {
+                passes += 1;
+                assert!(passes < 200, "{}: no end", step.label);
+            }
+            match has_oracle {
+                true => lake.assert_converged(&step.label),
+                false => lake.assert_whole_copy(),
+            }
+        }
+        lake.take_writes();
+        lake.pass(Depth::Full).await;
+        assert_eq!(lake.take_writes(), []);
     }
 }

@@ -141,7 +141,7 @@ impl<'a> Advance<'a> {
             order::remove_undone_completions(&mut stages, &table.diff);
             self.push(table.nest(stages));
         }
-        (self.conveyor).prepare(completion_order::notes(self.context, data), Vec::new());
+        (self.conveyor).prepare(completion_order::notes(data), Vec::new());
         let (mut commits, mut deltas) = (Queue::new(data), metadata.map(Queue::new));
         self.publish_all(&mut commits, &mut deltas).await?;
         for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {

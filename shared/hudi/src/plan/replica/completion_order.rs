@@ -1,6 +1,6 @@
-//! Noting the order in which V1 writes completed, which a copy in a bucket does not keep.
+//! Noting the order in which V1 writes completed, which neither a copy in a bucket nor an archive keeps.
 
-use lakemirror_engine::{Condition, Context, Stage, Time, Write};
+use lakemirror_engine::{Condition, Stage, Time, Write};
 
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
@@ -8,11 +8,10 @@ use crate::table::late_writes::{self, LateWrite};
 use crate::table::writer_clock::observed_offset;
 
 /// For the late writes that the replica is about to get.
-pub(super) fn notes(context: &Context<'_>, data: &TableDiff) -> Vec<Stage> {
+pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
     let (mut stages, source) = (Vec::new(), data.source());
     // In a table that was itself copied or converted, the files' times say nothing.
     let is_telling = source.layout().is_v1()
-        && context.mirror.location().bucket().is_some()
         && !data.observed.switches_layout()
         && observed_offset(source.timeline(), Time::MIN_UTC).is_some();
     if is_telling {

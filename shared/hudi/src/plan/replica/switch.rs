@@ -38,7 +38,7 @@ pub(super) async fn plan(
     let withdraws = with_data && data.observed.mirror.is_table();
     let (mut switch, mut afterwards) = (Schedule::default(), Schedule::default());
     if with_data {
-        plan.stages.extend(completion_order::notes(context, data));
+        plan.stages.extend(completion_order::notes(data));
     }
     for catch_up in scanned {
         let table = catch_up.table;
