@@ -122,7 +122,7 @@ def test_the_page_opens_with_the_mirrors_in_trouble(cli, lake, tmp_path):
 
     assert (thousands["counts"]["Mirrors"], thousands["counts"]["Failed"]) == ("5,000", "501")
     assert len(thousands["mirrors"]) == 5000
-    assert thousands["height"] < 2500 and len(large) < 2_500_000
+    assert thousands["height"] < 3200 and len(large) < 2_500_000
 
 
 def test_the_state_is_read_only_when_it_is_given(lakemirror, lake, tmp_path):

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import random
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -129,6 +130,9 @@ class PaimonLibrary:
                     del stored[key]
                     ops.append(Op(key, None, 0))
             if not rules.is_whole(stored):
+                shutil.rmtree(table)
+                for op in (op for step in steps for op in step.ops):
+                    op.apply(table)
                 break
             steps.append(Step(step["label"], ops))
         return [step for step in steps if step.ops]

@@ -13,9 +13,12 @@ use crate::output::Output;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
+/// A subscription's id, and perhaps a table's path.
+type BellName = (String, Option<String>);
+
 /// What followers wait on. A bell that rings during a pass is heard after it.
 #[derive(Default)]
-pub struct Bells(Mutex<BTreeMap<(String, Option<String>), Arc<Notify>>>);
+pub struct Bells(Mutex<BTreeMap<BellName, Arc<Notify>>>);
 
 impl Bells {
     /// A table's bell, or without one, the bell for a table that nobody follows yet.

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
+use lakemirror_engine::store::{
+    Abilities, Access, Download, ListRequest, Page, PartCopier, StoreResult,
+};
 use lakemirror_engine::{
     Condition, Engine, Location, Object, ReadStore, Result, Storage, Store, StoreErrorKind, Time,
     Transfer,
@@ -145,6 +147,10 @@ impl Storage for Metered<dyn Storage> {
         Some(self.around(self.inner.assuming(role)?, false))
     }
 
+    fn accessing(&self, source: Access<'_>, mirror: Access<'_>) -> Option<Arc<dyn Storage>> {
+        Some(self.around(self.inner.accessing(source, mirror)?, false))
+    }
+
     fn without_links(&self, location: &Location) -> Result<Location> {
         self.inner.without_links(location)
     }
@@ -167,6 +173,14 @@ impl<T: ReadStore + ?Sized> ReadStore for Metered<T> {
 
     async fn get(&self, key: &str) -> StoreResult<Option<Download>> {
         self.counted(Operation::Get, self.inner.get(key).await)
+    }
+
+    async fn old_versions(&self, token: Option<&str>) -> StoreResult<Page> {
+        self.counted(Operation::List, self.inner.old_versions(token).await)
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.inner.abilities()
     }
 }
 
@@ -195,5 +209,21 @@ impl Store for Metered<dyn Store> {
 
     async fn delete_many(&self, keys: &[String]) -> StoreResult<()> {
         self.counted(Operation::Delete, self.inner.delete_many(keys).await)
+    }
+
+    async fn rename(&self, key: &str, to: &str) -> StoreResult<bool> {
+        self.inner.rename(key, to).await
+    }
+
+    async fn try_delete_many(&self, keys: &[String]) -> StoreResult<Vec<String>> {
+        self.counted(Operation::Delete, self.inner.try_delete_many(keys).await)
+    }
+
+    fn upload_memory(&self, size: u64) -> u64 {
+        self.inner.upload_memory(size)
+    }
+
+    fn part_copier(&self) -> Option<&dyn PartCopier> {
+        self.inner.part_copier()
     }
 }
