@@ -12,6 +12,7 @@ from referee.contract import Failure
 from referee.following import Follower
 from referee.mirrors import CliMirror
 from referee.trials import SCOPES, flags_for, rules_of
+from rig import backups
 
 KEPT = [
     (format_name, archive.name.removesuffix(lives.EXTENSION))
@@ -94,3 +95,34 @@ def test_a_replica_that_loses_what_it_kept_fails(tmp_path):
 
     with pytest.raises(Failure, match="restore --list: it lacks"):
         follow(tmp_path, "hudi", "v5_cow", "table", Forgetful)
+
+
+def followed(lakemirror, tmp_path, name):
+    """A replica that keeps its data, after a pass at the end of each step."""
+    source, replica = tmp_path / "source", tmp_path / "replica"
+    for step in lives.load_kept("hudi", name)[0].steps:
+        for op in step.ops:
+            op.apply(source)
+        lakemirror("sync", source, replica, *backups.KEEPING)
+    return replica
+
+
+def test_promotion_leaves_the_logs_that_a_restore_cancelled(lakemirror, tmp_path):
+    """The metadata table lists them, and a reader opens all that it lists."""
+    replica = followed(lakemirror, tmp_path, "v6_restore_cancels_a_log")
+    logs = set(replica.glob("nairobi/.*.log.*"))
+    lakemirror("promote", replica, "--yes")
+    assert len(logs) == 2 and set(replica.glob("nairobi/.*.log.*")) == logs
+
+
+def test_a_drop_that_hudi_does_not_apply_drops_nothing_from_a_restore(lakemirror, tmp_path):
+    replica = followed(lakemirror, tmp_path, "v6_drop_with_a_trailing_slash")
+    [drop] = (it for it in backups.listed(lakemirror, replica) if it["operation"] == "delete_partition")
+    lakemirror("restore", replica, tmp_path / "then", "--as-of", drop["point"])
+    assert list((tmp_path / "then/2024/02/29").glob("*-0_*.parquet"))
+
+
+def test_overlapping_commits_keep_their_order_once_they_are_archived(lakemirror, tmp_path):
+    replica = followed(lakemirror, tmp_path, "v5_overlap_then_archival")
+    points = [it["id"][-3:] for it in backups.listed(lakemirror, replica)]
+    assert points.index("794") + 1 == points.index("688")

@@ -129,7 +129,7 @@ class PaimonLibrary:
                 elif key in stored:
                     del stored[key]
                     ops.append(Op(key, None, 0))
-            if not rules.is_whole(stored):
+            if step["label"] == "broken" or not rules.is_whole(stored):
                 shutil.rmtree(table)
                 for op in (op for step in steps for op in step.ops):
                     op.apply(table)

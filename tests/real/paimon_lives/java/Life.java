@@ -29,6 +29,7 @@ final class Life {
         run(kind, operation);
       } catch (Exception | LinkageError thrown) {
         if (steps.size() > 2 && Server.error(thrown).toString().contains("FileNotFound")) {
+          steps.add(Map.of("label", "broken", "ops", lake.files.drain()));
           break;
         }
         throw new IllegalStateException(kind + ": " + Server.error(thrown).get("error"));
