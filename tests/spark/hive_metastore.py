@@ -17,6 +17,7 @@ from hudi_jvm import SPARK_SETTINGS, jvm, spark
 Json = dict[str, Any]
 
 DATABASE = "sales"
+EXTRACTOR = "org.apache.hudi.hive.MultiPartKeysValueExtractor"
 PATIENCE_SECONDS = 600
 # No metastore server, so nothing listens.
 METASTORE = {
@@ -40,6 +41,7 @@ def hive_sync(name: str, path: str) -> None:
         "hoodie.datasource.hive_sync.mode": "hms",
         "hoodie.datasource.hive_sync.metastore.uris": "",
         "hoodie.datasource.hive_sync.partition_fields": "city",
+        "hoodie.datasource.hive_sync.partition_extractor_class": EXTRACTOR,
         "hoodie.meta.sync.incremental": "false",
     }
     properties = jvm().java.util.Properties()
@@ -82,9 +84,11 @@ def exported(client: Any, name: str) -> Json:
 
 
 def partitions_of(client: Any, name: str) -> list[Any]:
-    """By name, as py4j cannot pass the `short` that a listing takes."""
-    names = [row[0] for row in spark().sql(f"show partitions {name}").collect()]
-    return list(client.getPartitionsByNames(DATABASE, name, jvm().java.util.ArrayList(names)))
+    """As specs, because py4j cannot pass the `short` that the other listings take."""
+    partitions, found = client.listPartitionSpecs(DATABASE, name, -1).getPartitionIterator(), []
+    while partitions.hasNext():
+        found.append(partitions.next())
+    return found
 
 
 def set_storage(storage: Any, glue: Json) -> None:

@@ -110,7 +110,9 @@ def test_spark_writes_cleans_and_compacts_restored_tables(lakemirror, tmp_path):
     cow = backups.follow(lakemirror, recording.load("v9_cow"), tmp_path / "cow")
     step, instant = cow.steps[1]
     lakemirror("restore", cow.replica, lake / "then/v9_cow", "--as-of", instant)
-    last = backups.listed(lakemirror, lake / "replica")[-1]["point"]
+    *_, last = (
+        it["point"] for it in backups.listed(lakemirror, lake / "replica") if it["operation"] == "upsert"
+    )
     lakemirror("restore", lake / "replica", lake / "then/mor", "--before", last)
     rows = {"v9_cow": step.rows, "mor": upserted([], before[:-1])}
     inherited = {name: set(folder_files(lake / "then" / name)) for name in rows}

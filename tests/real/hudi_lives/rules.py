@@ -52,7 +52,9 @@ def kept(key: str, scope: Scope, source: Files) -> str | None:
         return "history of the former layout, as the mirror last saw it"
     if key.endswith("/_version_") and key not in source:
         has_manifest = any(it.startswith(key.replace("_version_", "manifest_")) for it in source)
-        return "a version file that the writer died before, and that Hudi infers" if has_manifest else None
+        return (
+            "a version file that the writer died before, and that Hudi infers" if has_manifest else None
+        )
     return None
 
 

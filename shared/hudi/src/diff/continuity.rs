@@ -7,6 +7,7 @@ use lakemirror_engine::Result;
 use super::observation::Observation;
 use super::timeline::TimelineDiff;
 use crate::table::archive_search::ArchiveSearch;
+use crate::table::listing::list_archives;
 use crate::table::timeline::{Instant, InstantId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +70,13 @@ async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<
     let replaced = history.lsm.replaced.iter().map(|file| file.key.clone());
     earlier.in_any(&Vec::from_iter(replaced), &unseen).await?;
     (earlier.in_archives(&history.archives.mirror_keys, &unseen)).await?;
+    // A probe knows only the newest archives, and a merge repeats older ones too.
+    let is_partial = source.layout().is_v1() && !history.archives.complete;
+    if is_partial && !unseen.iter().all(|time| earlier.contents.archived.contains_key(*time)) {
+        let archives = list_archives(&mirror.reader, source.layout()).await?;
+        let newest_first: Vec<String> = archives.into_iter().rev().map(|it| it.key).collect();
+        earlier.in_archives(&newest_first, &unseen).await?;
+    }
     let is_repeated = |time: &&str| earlier.contents.archived.contains_key(*time);
     Ok(!added.damaged.is_empty() || !unseen.iter().all(is_repeated))
 }

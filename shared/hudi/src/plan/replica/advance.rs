@@ -325,12 +325,15 @@ impl<'a> Advance<'a> {
                 self.plan.progress = Some(batches.progress);
                 return Err(Stop::Full);
             }
-            stages.extend(queue.copy_pending(|it| it.id() == clean.id()));
+            let marks = queue.copy_pending(|it| it.id() == clean.id());
+            // A clean that the source has archived gets no mark, and is applied until it leaves.
+            let may_end_here = !marks.is_empty();
+            stages.extend(marks);
             match is_independent {
                 true => self.conveyor.after_commits(stages),
                 false => self.push(stages),
             }
-            if self.is_full() {
+            if may_end_here && self.is_full() {
                 return Err(Stop::Full);
             }
         }
