@@ -17,6 +17,7 @@ from rig.bucket import Bucket
 from rig.function import Function
 
 SLOW_DOWN = s3.Reply(503, b"<Error><Code>SlowDown</Code></Error>")
+BACKFILL_BATCH = 4
 STREAM_BYTES_PER_SECOND = 20 * MB
 
 
@@ -88,8 +89,9 @@ def follow(
     work = [events.event_bridge(source.name, f"{PATH}/{key}")]
     invocations = 0
     while True:
-        if work:
-            assert function.handle(*work, timeout=timeout).metric("TablesFailed") == []
+        for start in range(0, len(work), BACKFILL_BATCH):
+            batch = work[start : start + BACKFILL_BATCH]
+            assert function.handle(*batch, timeout=timeout).metric("TablesFailed") == []
             invocations += 1
         if function.checkpoint(mirror.url(PATH))["state"] == "in_sync":
             return invocations
