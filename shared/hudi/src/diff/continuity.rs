@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use lakemirror_engine::Result;
 
+use super::lineage::may_be_another_empty_table;
 use super::observation::Observation;
 use super::timeline::TimelineDiff;
 use crate::table::archive_search::ArchiveSearch;
@@ -19,7 +20,9 @@ pub(crate) enum Continuity {
 
 impl Continuity {
     pub async fn of(observed: &Observation, diff: &TimelineDiff) -> Result<Self> {
-        let has_gap = may_hide_a_gap(observed, diff) || archived_unseen(observed, diff).await?;
+        let has_gap = may_hide_a_gap(observed, diff)
+            || may_have_foreign_files(observed, diff)
+            || archived_unseen(observed, diff).await?;
         Ok(if has_gap { Self::Gap } else { Self::Whole })
     }
 }
@@ -48,6 +51,16 @@ fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
             .any(|it| it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none())
 }
 
+/// An earlier table's first write went with that table, and its files may have been copied. Readers
+/// take a file older than the first commit for committed (`HoodieFileGroup.isFileSliceCommitted`).
+fn may_have_foreign_files(observed: &Observation, diff: &TimelineDiff) -> bool {
+    let source = observed.source.timeline();
+    may_be_another_empty_table(observed)
+        && observed.mirror.timeline().iter().any(|it| {
+            it.id.action.is_write() && source.get(&it.id).is_none() && !diff.took_back(&it.id.time)
+        })
+}
+
 /// The source's new history holds an instant that the mirror never showed.
 async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<bool> {
     let (source, mirror, history) = (&observed.source, &observed.mirror, &diff.history);
@@ -72,7 +85,11 @@ async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<
     (earlier.in_archives(&history.archives.mirror_keys, &unseen)).await?;
     // A probe knows only the newest archives, and a merge repeats older ones too.
     let is_partial = source.layout().is_v1() && !history.archives.complete;
-    if is_partial && !unseen.iter().all(|time| earlier.contents.archived.contains_key(*time)) {
+    if is_partial
+        && !unseen
+            .iter()
+            .all(|time| earlier.contents.archived.contains_key(*time))
+    {
         let archives = list_archives(&mirror.reader, source.layout()).await?;
         let newest_first: Vec<String> = archives.into_iter().rev().map(|it| it.key).collect();
         earlier.in_archives(&newest_first, &unseen).await?;

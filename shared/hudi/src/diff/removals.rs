@@ -120,7 +120,10 @@ impl Removals {
         let is_unmet =
             |it: &&Instant| it.is_completed() && !history.search.contents.mentions(&it.id.time);
         if observed.switches_layout() && open.iter().any(is_unmet) {
-            self.unconverted = in_former_history(observed, &required).await?;
+            // Archival deletes pending files first, so an instant that still has one was active.
+            let gone = open.iter().filter(|it| source.get(&it.id).is_none());
+            let gone = gone.map(|it| it.id.time.as_str()).collect();
+            self.unconverted = in_former_history(observed, &(&required & &gone)).await?;
         }
         let is_unmet = |it: &&Instant| is_unmet(it) && !self.unconverted.contains(&it.id.time);
         let unmet: Vec<&Instant> = open.into_iter().filter(is_unmet).collect();

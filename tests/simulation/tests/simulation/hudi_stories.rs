@@ -89,6 +89,9 @@ stories! {
     an_empty_replica_takes_new_properties_before_new_commits: Table, calm,
         ["empty start", "plain listing"],
         "create, wait, hurry, remove everything, create, commit";
+    files_of_an_earlier_tables_first_write_do_not_come_back: Table, crashing,
+        ["empty start", "plain listing"],
+        "create, begin, wait, finish, remove everything, create, commit";
     a_rebuild_keeps_rollback_logs_from_the_old_snapshot: Table, calm,
         ["version 6", "merge-on-read", "short timeline", "plain listing"],
         "create, commit, wait, hurry, roll back, commit, commit, archive";

@@ -132,7 +132,18 @@ impl Judge {
         latest.is_some_and(|latest| latest.bytes != properties.bytes)
             && commits.into_iter().all(|instant| {
                 let life = &self.record.lives[instant];
-                life.lost.min(life.history_lost) < played || life.has_been_in_limbo(played)
+                life.lost.min(life.history_lost) < played
+                    || life.has_been_in_limbo(played)
+                    || self.lost_its_rollback(life, played)
             })
+    }
+
+    /// The write was undone, and the source has lost the rollback that says so.
+    fn lost_its_rollback(&self, write: &Life, played: usize) -> bool {
+        self.record.lives.iter().any(|(instant, life)| {
+            instant.kind == Kind::Rollback
+                && (life.began..life.completed).contains(&write.undone)
+                && life.lost < played
+        })
     }
 }

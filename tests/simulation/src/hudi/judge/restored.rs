@@ -18,10 +18,10 @@ impl Judge {
     }
 
     pub fn newest_commit(&self) -> Option<String> {
-        let writes = self.mirror[TableRole::Data].completed_writes();
-        let newest = writes
-            .iter()
-            .max_by_key(|it| self.record.lives[it].completed);
+        // Archival goes by start, so the write that completed last may be in the history.
+        let shown = self.mirror[TableRole::Data].shown();
+        let writes = shown.iter().filter(|it| it.kind.is_write());
+        let newest = writes.max_by_key(|it| self.record.lives[it].completed);
         newest.map(|it| it.stamp.to_string())
     }
 
