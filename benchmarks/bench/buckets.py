@@ -6,6 +6,7 @@ import functools
 import hashlib
 import http.client
 import re
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -35,12 +36,15 @@ class MemoryBucket(Bucket):
 
     objects: dict[str, Stored] = field(default_factory=dict)
     writes: list[Write] = field(default_factory=list)
+    # A writer's thread must not shift the keys under a page of a listing.
+    lock: threading.Lock = field(default_factory=threading.Lock)
     _sorted: list[str] = field(default_factory=list)
 
     def put(self, key: str, data: bytes = b"") -> None:
-        is_new, self.objects[key] = key not in self.objects, Stored(data, etag(data), time.time())
-        if is_new:
-            bisect.insort(self._sorted, key)
+        with self.lock:
+            is_new, self.objects[key] = key not in self.objects, Stored(data, etag(data), time.time())
+            if is_new:
+                bisect.insort(self._sorted, key)
 
     def fill(self, files: Mapping[str, bytes], prefix: str) -> None:
         """As `upload`, for millions. Files with the same bytes share their memory."""
@@ -53,8 +57,9 @@ class MemoryBucket(Bucket):
         return self.objects[key].data
 
     def delete(self, key: str) -> None:
-        if self.objects.pop(key, None):
-            del self._sorted[bisect.bisect_left(self._sorted, key)]
+        with self.lock:
+            if self.objects.pop(key, None):
+                del self._sorted[bisect.bisect_left(self._sorted, key)]
 
     def keys(self, prefix: str = "") -> list[str]:
         folder = f"{prefix}/" if prefix else ""

@@ -54,7 +54,8 @@ def answer(buckets: Mapping[str, MemoryBucket], call: Call) -> Reply:
         return refusal
     match call.operation:
         case "LIST":
-            return _list(bucket, call.query)
+            with bucket.lock:
+                return _list(bucket, call.query)
         case "HEAD" if not call.key:
             return Reply(200, headers="x-amz-bucket-region: us-east-1\r\n")
         case "GET" | "HEAD" if "range" not in call.headers:

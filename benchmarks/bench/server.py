@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Request(NamedTuple):
     operation: str
     target: str
     round_trip: int
+    # When the server acts on it, by `time.perf_counter`.
+    due: float
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,12 @@ class Trace:
     def round_trips(self) -> int:
         return len({request.round_trip for request in self.requests})
 
+    def first(self, operation: str, key: re.Pattern[str]) -> Request:
+        return next(it for it in self.requests if it.operation == operation and key.search(it.target))
+
     def until(self, operation: str, key: re.Pattern[str]) -> "Trace":
         """Up to the first such request, inclusive."""
-        matches = (it.operation == operation and key.search(it.target) for it in self.requests)
-        last = next(it for it, match in zip(self.requests, matches, strict=True) if match)
+        last = self.first(operation, key)
         return Trace([it for it in self.requests if it.round_trip <= last.round_trip])
 
     def without(self, operation: str) -> "Trace":
@@ -130,9 +135,9 @@ class _Connection(asyncio.Protocol):
         path, _, query = target.partition("?")
         bucket, _, key = unquote(path[1:]).partition("/")
         call = s3.Call(method, bucket, key, dict(parse_qsl(query, True)), headers, raw[end + 4 :])
-        request = Request(call.operation, target, self._server.answered + 1)
-        self._server.requests.append(request)
         delay = self._server.delay + self._server.page_delay * (call.operation == "LIST")
+        request = Request(call.operation, target, self._server.answered + 1, time.perf_counter() + delay)
+        self._server.requests.append(request)
         asyncio.get_running_loop().call_later(delay, self._answer, call, raw, request)
 
     def _answer(self, call: s3.Call, raw: bytes, request: Request) -> None:

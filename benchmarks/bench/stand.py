@@ -28,6 +28,7 @@ class Measured:
     memory: int
     trace: Trace
     stdout: Path
+    started: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s, {self.memory / MB:.0f} MB, {len(self.trace):,} requests"
@@ -116,7 +117,8 @@ class Stand:
                 seconds = time.perf_counter() - started
         assert status == 0, f"{command} failed:\n{stderr.read_text()[-2000:]}"
         memory = int(peak.read_text()) * 1024
-        return Measured(seconds, usage.ru_utime + usage.ru_stime, memory, self.server.take(), stdout)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measured(seconds, cpu_seconds, memory, self.server.take(), stdout, started)
 
 
 def next_second() -> None:

@@ -1,13 +1,16 @@
 """Memory under the largest cleans and commits, in scope `table`. No delay is added."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import fastavro
 
-from bench import tables
+from bench import s3, tables
 from bench.buckets import MemoryBucket
 from bench.rows.function import subscribed
+from bench.rows.weather import Multipart
+from bench.server import Late
 from bench.stand import MB, Stand, next_second
 from bench.tables import PATH
 from rig import events, histories
@@ -77,6 +80,23 @@ def cleans(stand: Stand) -> None:
     stand.report("Cleans, ten times the partitions", f"memory x{growth:.2f}", "flat", growth < 1.25)
 
 
+def _copies_in_parts(
+    source: MemoryBucket, mirror: MemoryBucket
+) -> Callable[[s3.Call], s3.Reply | Late | None]:
+    """An upload whose parts add up to its original's size gets that original's bytes."""
+    uploads = Multipart(mirror)
+
+    def answer(call: s3.Call) -> s3.Reply | Late | None:
+        reply = uploads(call)
+        if call.method == "POST" and "uploadId" in call.query:
+            original = source.objects[call.key].data
+            assert len(mirror.objects[call.key].data) == len(original)
+            mirror.put(call.key, original)
+        return reply
+
+    return answer
+
+
 def large_commit(stand: Stand) -> None:
     """A commit file of 300 MB, through the function."""
     files = stand.size(100_000)
@@ -97,6 +117,7 @@ def large_commit(stand: Stand) -> None:
         )
         function.handle(event)
         source.upload({stat["path"]: b"1" for stat in stats} | instant, PATH)
+        stand.server.weather = _copies_in_parts(source, mirror)
         function.handle(event)
         for queue in (function.live, function.backfill):
             function.deliver(queue)

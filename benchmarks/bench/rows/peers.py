@@ -1,6 +1,7 @@
 """lakemirror beside rclone and s5cmd, in scope `table`."""
 
 import re
+import statistics
 from collections.abc import Callable, Mapping
 
 import recording
@@ -157,11 +158,17 @@ def replay(stand: Stand) -> None:
     work = f"The median step, of a table that ends with {len(table)} objects"
     ratio, trips = compare(stand, work, medians), medians[US].trace.round_trips
     stand.report(work, f"{ratio:.2f} times as fast, in {trips} round trips", "22", trips <= 22)
-    whole = [run.trace for run in runs[US][1:] if _is_commit_clean_and_archival(run.trace)]
+    steps = [n for n, run in enumerate(runs[US]) if n and _is_commit_clean_and_archival(run.trace)]
+    whole = [runs[US][n].trace for n in steps]
     stand.keep("replay-whole", whole[0])
     shown = [it.until("COPY", COMPLETED_COMMIT).round_trips for it in whole]
     trips_of_each = [it.round_trips for it in whole]
     work = f"The {len(whole)} steps that are a commit, a clean and an archival"
+    for tool in TOOLS:
+        chosen = [runs[tool][n] for n in steps]
+        waits = [run.trace.first("COPY", COMPLETED_COMMIT).due - run.started for run in chosen]
+        figure = f"{statistics.median(waits):.2f} s, of {median(chosen).seconds:.2f} s"
+        stand.report(f"{work}: time until the commit shows, {tool}", figure)
     stand.report(f"{work}: round trips until the commit shows", str(shown), "8", max(shown) <= 8)
     stand.report(f"{work}: all round trips", str(trips_of_each), "22", max(trips_of_each) <= 22)
 
