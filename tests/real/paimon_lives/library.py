@@ -116,8 +116,8 @@ class PaimonLibrary:
         """The life ends before a step with which Paimon breaks its own table."""
         create, *rest = script.operations
         operations = [create | {"options": SMALL_BUFFERS | create["options"]}, *rest]
+        stored: dict[str, bytes] = {}
         steps: list[Step] = []
-        steps = []
         for step in self._ask(script, "write", table, operations=operations):
             ops = []
             for request in step["ops"]:
