@@ -1,5 +1,6 @@
 """Tables whose writers never stand still, in scope `table`."""
 
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -48,8 +49,12 @@ def keeping_up(stand: Stand) -> None:
 def busy_copy(stand: Stand) -> None:
     """A rebuild and a first copy of 300,000 files beside a commit a second, at 100 ms a page."""
     files = stand.size(300_000)
-    kinds: list[Callable[[MemoryBucket, int], Writer]] = [writers.Hudi, writers.Paimon]
-    for kind in kinds:
+    kinds: dict[str, Callable[[MemoryBucket, int], Writer]] = {
+        "Hudi": writers.Hudi,
+        # Its snapshots expire during the copy, but outlast one piece of it.
+        "Paimon": functools.partial(writers.Paimon, retained=30),
+    }
+    for format_name, kind in kinds.items():
         for work in ("rebuild", "first copy"):
             source, mirror = stand.server.bucket("source"), stand.server.bucket("mirror")
             writer = kind(source, files)
@@ -66,7 +71,7 @@ def busy_copy(stand: Stand) -> None:
                 seconds = time.monotonic() - started
             stand.server.take()
             _verified(stand, source, mirror)
-            name = f"{kind.__name__}, {work} of {files:,} files beside a commit a second"
+            name = f"{format_name}, {work} of {files:,} files beside a commit a second"
             stand.report(name, f"{seconds:.0f} s", "120 s", seconds <= 120)
             del stand.server.buckets[source.name], stand.server.buckets[mirror.name]
 
