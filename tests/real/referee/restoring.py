@@ -50,10 +50,16 @@ class Restorer:
         retain = ("--retain", f"{round(window * 1000)}ms")
         mirror.lakemirror("sync", mirror.source_url, mirror.url, "--scope", "table", *retain)
         horizon = time.time() - window + 0.001
-        remaining = self._points(must_have=[it for it, shown in self._shown.items() if shown > horizon])
+        in_window = [it for it, shown in self._shown.items() if shown > horizon]
+        remaining = self._points(must_have=in_window)
         for commit, point in remaining.items():
-            if self._restore(point, scratch, None) != whole.get(commit):
-                raise Failure("restore after an expiry", point)
+            now, before = self._restore(point, scratch, None).items(), whole.get(commit, {}).items()
+            if now < before and commit not in in_window and self._judge:
+                # A Paimon tag outlives the window without its changelog, so the rows decide.
+                self._restore(point, scratch, self._judge)
+            elif now != before:
+                changed = sorted(key for key, _ in now ^ before)
+                raise Failure("restore after an expiry", f"{point}: {changed}")
         self._counts["points restored again after an expiry"] += len(remaining)
         self._counts["points expired"] += len(whole) - len(remaining)
 
