@@ -48,5 +48,6 @@ def test_an_installed_binary_mirrors_a_table(lakemirror, tmp_path, origin):
     lake = Lake.under(tmp_path)
     lake.add("t")
     with background(lakemirror, "sync", *lake.pair, executable=tmp_path / "bin/lakemirror") as run:
-        assert (run.communicate(timeout=120)[1], run.returncode) == ("", 0)
+        notes = run.communicate(timeout=120)[1]
+    assert run.returncode == 0 and notes.lstrip().startswith("The mirror is made"), notes
     lake.assert_mirrored("t")

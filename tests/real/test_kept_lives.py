@@ -37,7 +37,8 @@ def test_a_kept_life_is_mirrored_rightly(tmp_path, format_name, name, scope):
     counts = follow(tmp_path, format_name, name, scope)
     assert counts["listings compared"] and counts["verifications"] and counts["scrubs"]
     # Only the main branch's snapshots are points.
-    assert bool(counts["points restored"]) == (scope == "table" and name != "only_a_branch")
+    has_points = name not in ("only_a_branch", "branch_tagged_on_main")
+    assert bool(counts["points restored"]) == (scope == "table" and has_points)
 
 
 def lose(pattern):

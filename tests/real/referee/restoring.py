@@ -69,6 +69,8 @@ class Restorer:
         if run.code or (lacking := [it for it in must_have if it not in points]):
             gaps = [it for it in run.json if it["type"] == "gap"]
             raise Failure("restore --list", run.stderr if run.code else f"it lacks {lacking}: {gaps}")
+        if unmade := [it for it in points if it not in self._completions]:
+            raise Failure("restore --list", f"the source never made {unmade}")
         return points
 
     def _restore(self, point: Any, table: Path, judge: Judge | None) -> Files:

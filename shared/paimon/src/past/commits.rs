@@ -25,6 +25,8 @@ pub struct Commit {
     undone: Option<Time>,
     /// The table itself has it, as a snapshot or a tag.
     is_in_table: bool,
+    /// No snapshot file of it is left.
+    is_only_tagged: bool,
     rows: u64,
 }
 
@@ -109,15 +111,18 @@ impl Commits {
                         branch.clone(),
                         snapshot.delta_manifest_list.clone(),
                     );
+                    let is_tag = matches!(name.item, Item::Tag(_));
                     let name = branch.name(Item::Numbered(Chain::Snapshots, snapshot.id));
-                    commits.entry(identity).or_insert(Commit {
+                    let commit = commits.entry(identity).or_insert(Commit {
                         root: Root { name, snapshot },
                         object,
                         time,
                         undone: None,
                         is_in_table,
+                        is_only_tagged: true,
                         rows: counts.delta_record_count.map_or(0, i64::unsigned_abs),
                     });
+                    commit.is_only_tagged &= is_tag;
                 }
             }
         }
@@ -131,6 +136,7 @@ impl Commits {
             return Ok(None);
         };
         let mut commits: Vec<Commit> = commits.into_values().collect();
+        drop_stray_tags(&mut commits);
         mark_undone(&mut commits, &hints);
         Ok(Some(Self {
             commits,
@@ -278,6 +284,26 @@ fn describe(branch: &Branch) -> String {
         Branch::Main => "the main branch".to_owned(),
         Branch::Named(name) => format!("branch {name}"),
     }
+}
+
+/// Paimon 1.0 writes a branch's automatic tags among those of the main branch. One shows by an id
+/// that the main branch has not reached, or has given to another snapshot.
+fn drop_stray_tags(commits: &mut Vec<Commit>) {
+    let is_on_main = |it: &Commit| it.root.name.branch == Branch::Main;
+    if commits.iter().all(is_on_main) {
+        return;
+    }
+    let own = commits
+        .iter()
+        .filter(|it| is_on_main(it) && !it.is_only_tagged);
+    let highest = own.clone().map(|it| it.root.snapshot.id).max();
+    let standing = own.filter(|it| it.is_in_table);
+    let taken: BTreeSet<u64> = standing.map(|it| it.root.snapshot.id).collect();
+    commits.retain(|it| {
+        let id = it.root.snapshot.id;
+        let is_stray = Some(id) > highest || (it.is_in_table && taken.contains(&id));
+        !(is_on_main(it) && it.is_only_tagged && is_stray)
+    });
 }
 
 /// Tells expired snapshots from undone ones. Going back from a branch's newest snapshot, each
