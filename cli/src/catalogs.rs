@@ -8,6 +8,7 @@ use lakemirror_engine::{CatalogLocation, Catalogs, Location, Problem};
 use serde_json::json;
 
 use crate::app::App;
+use crate::flags::Globs;
 use crate::human;
 use crate::output::Output;
 
@@ -238,8 +239,31 @@ pub async fn hand_over(
     tally.finish(moves.iter().map(|it| &it.to))
 }
 
+/// What a promotion or a failback of the tables under `root` does to a catalog, if one is given.
+pub struct Takeover<'a> {
+    pub app: &'a App,
+    pub catalog: Option<&'a CatalogLocation>,
+    pub root: &'a Location,
+    pub globs: &'a Globs,
+    /// How many tables passed `globs`.
+    pub found: usize,
+}
+
+impl Takeover<'_> {
+    /// Returns whether all is well.
+    pub async fn hand_over(&self, moves: &[Move], writing: Writing) -> bool {
+        let Some(catalog) = self.catalog.filter(|_| !moves.is_empty()) else {
+            return true;
+        };
+        // A database stays where it is while some of its tables may.
+        let is_whole_root = !self.globs.are_given() && moves.len() == self.found;
+        let roots = roots(self.root, moves).filter(|_| is_whole_root);
+        hand_over(self.app, (catalog, writing), moves, roots).await
+    }
+}
+
 /// The root that stands for `root` on the old side, if all tables come from one.
-pub fn roots(root: &Location, moves: &[Move]) -> Option<(Location, Location)> {
+fn roots(root: &Location, moves: &[Move]) -> Option<(Location, Location)> {
     let old_root = |table: &Move| {
         let (old, path) = (table.from.first()?, root.relative(&table.to)?);
         let above = old.with_path(old.path().strip_suffix(path)?);

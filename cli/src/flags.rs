@@ -89,8 +89,6 @@ impl Rules {
 
     pub fn subscription(&self, app: &App, source: &str, mirror: &str) -> Result<Subscription> {
         let subscription = Subscription {
-            include: self.globs.include.clone(),
-            exclude: self.globs.exclude.clone(),
             adopt: self.adopt,
             follow_recreated: self.follow_recreated,
             retain: self.retain,
@@ -98,7 +96,7 @@ impl Rules {
                 clean_batch_partitions: self.clean_batch_partitions,
                 ..Settings::default()
             },
-            ..app.pair(source, mirror, self.scope)?
+            ..self.globs.narrow(app.pair(source, mirror, self.scope)?)
         };
         subscription.validate().map_err(Failure::usage)?;
         Ok(subscription)

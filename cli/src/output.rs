@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use indicatif::{MultiProgress, ProgressBar};
 use lakemirror_engine::Problem;
 use serde::Serialize;
+use serde_json::{Value, json};
 use tracing_subscriber::EnvFilter;
 use unicode_width::UnicodeWidthStr;
 
@@ -60,6 +61,15 @@ impl Output {
             lines.push(b'\n');
         }
         self.raw(lines);
+    }
+
+    /// A table's problem, and with `--json` also a failed result: `line` has the fields that name it.
+    pub fn failed_table(&self, name: &str, mut line: Value, problem: &Problem) {
+        if self.json {
+            (line["result"], line["problem"]) = ("failed".into(), json!(problem));
+            self.json_line(line);
+        }
+        self.error(format_args!("table {name}: {problem}"));
     }
 
     /// Aligned columns, without borders.

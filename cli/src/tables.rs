@@ -38,6 +38,19 @@ pub async fn mirrored_tables(
     Ok((found.tables, found.problems.is_empty()))
 }
 
+/// As [`mirrored_tables`], for a command that has nothing to do without one.
+pub async fn required_tables(
+    app: &App,
+    root: &Location,
+    globs: &Globs,
+) -> Result<(Vec<Table>, bool)> {
+    let (tables, is_searched) = mirrored_tables(app, root, &globs.filter()?).await?;
+    match tables.is_empty() {
+        true => Err(no_tables(root, globs)),
+        false => Ok((tables, is_searched)),
+    }
+}
+
 pub fn no_tables(root: &Location, globs: &Globs) -> Failure {
     nothing_found(root, "mirrored table", globs.are_given()).into()
 }

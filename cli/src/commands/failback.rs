@@ -14,7 +14,7 @@ use crate::flags::{Globs, Pace};
 use crate::human;
 use crate::passes::when_free;
 use crate::passes::{Runner, Summary};
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 use lakemirror_engine::fleet::{PARALLEL_TABLES, Target, table_name};
 
 const EXAMPLES: &str = "\
@@ -50,10 +50,7 @@ pub struct Args {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let root = app.mirror(&args.promoted)?;
-    let (tables, is_searched) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&root, &args.globs));
-    }
+    let (tables, is_searched) = required_tables(app, &root, &args.globs).await?;
     let (engine, mut summary) = (&app.reading_engine().await?, Summary::start());
     let previews = stream::iter(&tables).map(async |table| {
         let location = root.join(&table.path);
@@ -84,16 +81,15 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
     }
     let moves: Vec<Move> = failbacks.iter().map(move_of).collect();
-    let is_whole_root = !args.globs.are_given() && moves.len() == tables.len();
-    let hand_over = async |writing| match &args.catalog {
-        Some(catalog) if !moves.is_empty() => {
-            let roots = catalogs::roots(&root, &moves).filter(|_| is_whole_root);
-            catalogs::hand_over(app, (catalog, writing), &moves, roots).await
-        }
-        _ => true,
+    let takeover = catalogs::Takeover {
+        app,
+        catalog: args.catalog.as_ref(),
+        root: &root,
+        globs: &args.globs,
+        found: tables.len(),
     };
     if args.dry_run || failbacks.is_empty() {
-        all_is_well &= hand_over(Writing::DryRun).await;
+        all_is_well &= takeover.hand_over(&moves, Writing::DryRun).await;
         return Ok(Exit::success_if(all_is_well && !failbacks.is_empty()));
     }
     app.output.note("Failback writes to the former source, which nothing else in lakemirror does. Its writers must be stopped.");
@@ -110,7 +106,7 @@ pub async fn run(args: Args, app: &App) -> Result {
     }
 
     // First, so that no job finds a former source through the catalog while that is rewritten.
-    all_is_well &= hand_over(Writing::ForReal).await;
+    all_is_well &= takeover.hand_over(&moves, Writing::ForReal).await;
     let runner = &Runner::new(app, app.engine().await?, args.pace)?;
     let results = stream::iter(&failbacks).map(async |failback| {
         let begin = async |budget: &_| runner.engine.begin_failback(failback, budget).await;
@@ -201,12 +197,11 @@ fn print(app: &App, name: &str, failback: &Failback) {
 /// The old subscription is fenced out, but a new one the other way would be refused beside it.
 fn advise(app: &App, subscriptions: &[Subscription], restored: &[(Location, Location)]) {
     for old in subscriptions {
+        let Ok(filter) = old.filter() else { continue };
         let paths = restored
             .iter()
             .filter_map(|(promoted, _)| old.mirror.relative(promoted));
-        let taken: Vec<&str> = paths
-            .filter(|path| old.filter().is_ok_and(|it| it.accepts(path)))
-            .collect();
+        let taken: Vec<&str> = paths.filter(|path| filter.accepts(path)).collect();
         if taken.is_empty() {
             continue;
         }

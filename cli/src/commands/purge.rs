@@ -15,7 +15,7 @@ use crate::human::{self, parse_duration};
 use crate::passes::when_free;
 use crate::progress::Progress;
 use crate::stop::Stop;
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,10 +62,7 @@ struct Planned {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let root = app.mirror(&args.mirror)?;
-    let (tables, mut is_well) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&root, &args.globs));
-    }
+    let (tables, mut is_well) = required_tables(app, &root, &args.globs).await?;
     let terms = match args.older_than.filter(|_| !args.retire) {
         None => PurgeTerms::Replica,
         Some(age) if args.set_aside => PurgeTerms::KeptAndSetAside(age),
@@ -170,10 +167,7 @@ impl Planned {
 
 /// Prints the problem, and returns `false`.
 fn failed(app: &App, name: &str, mirror: &Location, problem: &Problem) -> bool {
-    if app.output.json {
-        let json = json!({"type": "table", "table": name, "mirror": mirror, "result": "failed", "problem": problem});
-        app.output.json_line(json);
-    }
-    app.output.error(format_args!("table {name}: {problem}"));
+    let line = json!({"type": "table", "table": name, "mirror": mirror});
+    app.output.failed_table(name, line, problem);
     false
 }

@@ -14,7 +14,7 @@ use crate::human;
 use crate::passes::{Passes, Runner, Summary};
 use crate::progress::Progress;
 use crate::stop::Stop;
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 
 const BEYOND_REPAIR: &str = "If it is damaged, delete it and repair again; `lakemirror resync` \
     accepts the source as it is";
@@ -56,10 +56,7 @@ struct Repairing<'a> {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let pair = app.pair(&args.roots.source, &args.roots.mirror, Scope::Table)?;
-    let (tables, is_well) = mirrored_tables(app, &pair.mirror, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&pair.mirror, &args.globs));
-    }
+    let (tables, is_well) = required_tables(app, &pair.mirror, &args.globs).await?;
     let mut repairing = Repairing {
         app,
         args: &args,
@@ -232,11 +229,9 @@ impl Repairing<'_> {
     }
 
     fn failed(&mut self, table: &Table, problem: &Problem) {
-        let ((name, source, mirror), output) = (self.sides(table), &self.app.output);
-        if output.json {
-            output.json_line(json!({"type": "repair", "table": name, "source": source, "mirror": mirror, "result": "failed", "problem": problem}));
-        }
-        output.error(format_args!("table {name}: {problem}"));
+        let (name, source, mirror) = self.sides(table);
+        let line = json!({"type": "repair", "table": name, "source": source, "mirror": mirror});
+        self.app.output.failed_table(&name, line, problem);
         self.is_well = false;
     }
 }

@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::catalogs::{self, SPELLING};
 use crate::exit::{Exit, Failure, Result};
 use crate::flags::{Globs, Pace};
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 use rehearsal::{DATABASE_PREFIX, Rehearsal};
 
 const EXAMPLES: &str = "\
@@ -57,10 +57,7 @@ pub async fn run(args: Args, app: &App) -> Result {
         }
         return Ok(Exit::Success);
     }
-    let (tables, is_searched) = mirrored_tables(app, &mirror, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&mirror, &args.globs));
-    }
+    let (tables, is_searched) = required_tables(app, &mirror, &args.globs).await?;
     let recorded = app.engine_if_it_answers(&mirror, true).await;
     keep_clear(&recorded, &scratch, (&mirror, &tables)).await?;
     clean_up(app, &scratch).await?;

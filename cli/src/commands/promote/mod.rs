@@ -18,7 +18,7 @@ use crate::flags::{Globs, Pace};
 use crate::human;
 use crate::passes::when_free;
 use crate::stop::Stop;
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 use replica::{Printer, Replica};
 
 const EXAMPLES: &str = "\
@@ -56,10 +56,7 @@ pub struct Args {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let root = app.mirror(&args.mirror)?;
-    let (tables, mut all_is_well) = mirrored_tables(app, &root, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&root, &args.globs));
-    }
+    let (tables, mut all_is_well) = required_tables(app, &root, &args.globs).await?;
     // The state store gives leases and checkpoints. The fence needs neither.
     let engine = app.engine_if_it_answers(&root, args.dry_run).await;
     let engine = &engine.with_concurrency(args.pace.writes());
@@ -74,14 +71,12 @@ pub async fn run(args: Args, app: &App) -> Result {
             .find(|it| it.eq_ignore_ascii_case(scheme)),
         shows_statements: args.catalog.is_none(),
     };
-    let hand_over = async |moves: &[Move], writing| match &args.catalog {
-        Some(catalog) if !moves.is_empty() => {
-            // A database stays where it is while some of its tables may.
-            let is_whole_root = !args.globs.are_given() && moves.len() == tables.len();
-            let roots = catalogs::roots(&root, moves).filter(|_| is_whole_root);
-            catalogs::hand_over(app, (catalog, writing), moves, roots).await
-        }
-        _ => true,
+    let takeover = catalogs::Takeover {
+        app,
+        catalog: args.catalog.as_ref(),
+        root: &root,
+        globs: &args.globs,
+        found: tables.len(),
     };
     let (mut replicas, mut moves) = (assess(engine, &root, &tables).await, Vec::new());
 
@@ -101,7 +96,7 @@ pub async fn run(args: Args, app: &App) -> Result {
                 false => replicas.push(replica),
             }
         }
-        let catalog_is_well = hand_over(&planned, Writing::DryRun).await;
+        let catalog_is_well = takeover.hand_over(&planned, Writing::DryRun).await;
         if args.dry_run || replicas.is_empty() && (moves.is_empty() || args.catalog.is_none()) {
             return Ok(Exit::success_if(all_is_well && catalog_is_well));
         }
@@ -126,7 +121,7 @@ pub async fn run(args: Args, app: &App) -> Result {
         moves.extend(promoted.map(|done| move_to(replica, &done)));
     }
     let handed_over = stop
-        .unless_stopped(hand_over(&moves, Writing::ForReal))
+        .unless_stopped(takeover.hand_over(&moves, Writing::ForReal))
         .await;
     if let Some(catalog) = args.catalog.as_ref().filter(|_| handed_over != Some(true)) {
         app.output.note(format_args!(

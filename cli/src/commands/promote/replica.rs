@@ -71,10 +71,8 @@ impl Printer<'_> {
         let Readiness { marker, promotion } = match result {
             Ok(readiness) => readiness,
             Err(problem) => {
-                if output.json {
-                    output.json_line(json!({"type": "table", "table": name, "mirror": location, "result": "failed", "problem": problem}));
-                }
-                return output.error(format_args!("table {name}: {problem}"));
+                let line = json!({"type": "table", "table": name, "mirror": location});
+                return output.failed_table(name, line, problem);
             }
         };
         let result = match (marker.is_writable(), is_done) {

@@ -27,10 +27,8 @@ pub async fn run(app: &App, root: &Location, tables: &[Table]) -> bool {
     for table in tables {
         let (name, mirror) = (table_name(root, table), root.join(&table.path));
         if let Err(problem) = list(app, &name, &mirror).await {
-            if app.output.json {
-                (app.output).json_line(json!({"type": "table", "table": name, "mirror": mirror, "result": "failed", "problem": problem}));
-            }
-            app.output.error(format_args!("table {name}: {problem}"));
+            let line = json!({"type": "table", "table": name, "mirror": mirror});
+            app.output.failed_table(&name, line, &problem);
             is_well = false;
         }
     }

@@ -16,7 +16,7 @@ use crate::exit::{Exit, Failure, Result};
 use crate::flags::{Globs, Pace};
 use crate::progress::Progress;
 use crate::stop::Stop;
-use crate::tables::{mirrored_tables, no_tables};
+use crate::tables::required_tables;
 use crate::{human, points};
 
 /// Each holds an index of its files in memory.
@@ -64,10 +64,7 @@ pub struct Args {
 
 pub async fn run(args: Args, app: &App) -> Result {
     let mirror = app.mirror(&args.mirror)?;
-    let (tables, is_searched) = mirrored_tables(app, &mirror, &args.globs.filter()?).await?;
-    if tables.is_empty() {
-        return Err(no_tables(&mirror, &args.globs));
-    }
+    let (tables, is_searched) = required_tables(app, &mirror, &args.globs).await?;
     let wanted = args.as_of.clone().map(Wanted::AsOf);
     let is_well = match (
         wanted.or(args.before.clone().map(Wanted::Before)),
@@ -238,11 +235,8 @@ impl Line<'_> {
     }
 
     fn failed(&self, problem: &Problem) {
-        if self.app.output.json {
-            let mut json = self.json("failed");
-            json["problem"] = json!(problem);
-            self.app.output.json_line(json);
-        }
-        (self.app.output).error(format_args!("table {}: {problem}", self.name));
+        self.app
+            .output
+            .failed_table(&self.name, self.json("failed"), problem);
     }
 }
