@@ -16,7 +16,6 @@ use crate::state::skipped::Skipped;
 use crate::state::subscription::{Filter, Subscription, Table};
 use crate::storage::location::Location;
 use crate::storage::reader::Reader;
-use crate::storage::store::ListRequest;
 
 /// Reads in flight when many tables are looked at.
 pub const PARALLEL_TABLES: usize = 32;
@@ -94,8 +93,7 @@ impl Engine {
         path: &str,
     ) -> Result<Option<&'static str>> {
         let source = self.source_reader(subscription)?.at(path);
-        let page = source.full_page(&ListRequest::delimited("")).await?;
-        self.formats.detect(&source, &page).await
+        self.formats.detect_in(&source).await
     }
 
     /// The tables in a subscription's source.

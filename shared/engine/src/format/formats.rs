@@ -6,7 +6,7 @@ use crate::format::contract::Format;
 use crate::problem::{Problem, Result};
 use crate::storage::location::Location;
 use crate::storage::reader::Reader;
-use crate::storage::store::Page;
+use crate::storage::store::{ListRequest, Page};
 
 /// The formats that a binary knows.
 #[derive(Clone)]
@@ -65,6 +65,12 @@ impl Formats {
     /// The format of the table in `folder`, given the first page of its delimited listing.
     pub async fn detect(&self, folder: &Reader, first_page: &Page) -> Result<Option<&'static str>> {
         Ok(self.claimants(folder, first_page).await?.first().copied())
+    }
+
+    /// As [`Formats::detect`], for a folder that has not been listed.
+    pub(crate) async fn detect_in(&self, folder: &Reader) -> Result<Option<&'static str>> {
+        let page = folder.full_page(&ListRequest::delimited("")).await?;
+        self.detect(folder, &page).await
     }
 
     /// The formats that take `folder` for a table of theirs. Mere beginnings or remains of a table

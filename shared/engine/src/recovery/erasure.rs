@@ -15,7 +15,7 @@ use crate::storage::location::Location;
 use crate::storage::reader::Reader;
 use crate::storage::reserved::{self, fingerprint};
 use crate::storage::retry::retrying;
-use crate::storage::store::{ListRequest, ReadStore};
+use crate::storage::store::ReadStore;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -146,8 +146,7 @@ impl Engine {
         moment: &Moment,
     ) -> Result<Obsolete> {
         let reader = source.holdings.reader();
-        let page = reader.full_page(&ListRequest::delimited("")).await?;
-        if self.formats.detect(&reader, &page).await?.is_none() {
+        if self.formats.detect_in(&reader).await?.is_none() {
             return Ok(Obsolete::All);
         }
         // The source may have forgotten the commit, and a mirror that lags has not seen it yet.

@@ -20,7 +20,7 @@ use crate::storage::location::Location;
 use crate::storage::reader::Reader;
 use crate::storage::reserved;
 use crate::storage::spool::Spool;
-use crate::storage::store::{DELETE_BATCH, ListRequest};
+use crate::storage::store::DELETE_BATCH;
 
 /// Deletes that are held in memory at a time.
 const DELETES_AT_ONCE: usize = 16 * DELETE_BATCH;
@@ -204,8 +204,7 @@ impl Engine {
 
     async fn refuse_unless_dropped(&self, table: &Location, marker: &Marker) -> Result<()> {
         let source = Reader::new(self.storage.mirror(&marker.source)?);
-        let page = source.full_page(&ListRequest::delimited("")).await?;
-        let cause = match self.formats.detect(&source, &page).await? {
+        let cause = match self.formats.detect_in(&source).await? {
             _ if marker.promoted.is_some() => {
                 "it was promoted, and is a table of its own".to_owned()
             }

@@ -21,7 +21,6 @@ use crate::storage::location::Location;
 use crate::storage::reader::Reader;
 use crate::storage::reserved;
 use crate::storage::spool::Spool;
-use crate::storage::store::ListRequest;
 
 /// Larger metadata is written once, so a look before its copy is enough.
 const CREATED_ATOMICALLY: u64 = 1 << 20;
@@ -63,8 +62,7 @@ impl Engine {
         // As a mirror, so that a folder that is gone reads as empty.
         let source_store = self.storage.mirror(source)?;
         let original = Reader::new(source_store.clone());
-        let page = original.full_page(&ListRequest::delimited("")).await?;
-        let found = self.formats.detect(&original, &page).await?;
+        let found = self.formats.detect_in(&original).await?;
         let is_whole_table = match found {
             None => true,
             Some(name) => {

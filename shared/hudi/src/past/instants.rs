@@ -12,7 +12,7 @@ use lakemirror_engine::{Problem, Result, Time};
 
 use super::commit::{Body, Change, Commit, File, moment};
 use super::ledger::{Chunks, Ledger};
-use super::records::Records;
+use super::records::{Records, is_in_table};
 use crate::activity::Summary;
 use crate::table::archive::{self, ArchivedInstant, Visitor};
 use crate::table::instant::Unreadable;
@@ -295,8 +295,8 @@ impl Reading {
         stored: Option<Time>,
     ) {
         let (read, time) = (std::mem::take(&mut self.content), instant.requested);
+        self.ledger.times.insert(time.to_owned());
         if !instant.action.is_write() {
-            self.ledger.times.insert(time.to_owned());
             self.ledger
                 .times
                 .extend(read.rolled_back.undo.instants.iter().cloned());
@@ -309,7 +309,6 @@ impl Reading {
             }
             return;
         }
-        self.ledger.times.insert(time.to_owned());
         match content {
             _ if instant.state != State::Completed => return,
             Some(Err(cause)) if is_in_table && !self.in_table.contains(time) => {
@@ -359,10 +358,6 @@ impl Reading {
         }
         commit.bodies.push(body);
     }
-}
-
-fn is_in_table(held: &Held) -> bool {
-    matches!(held.place, Place::Live | Place::Retired)
 }
 
 impl Visitor for Reading {

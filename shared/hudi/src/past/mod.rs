@@ -120,13 +120,11 @@ impl Past for HudiPast {
                 true => Fate::Written,
                 false => Fate::Needed,
             };
-            for chunk in &commit.chunks {
-                for change in ledger.changes.get(*chunk)? {
-                    if let Change::Wrote(file) = change {
-                        hear(&file.key, fate);
-                    }
+            ledger.each_change(commit, |change| {
+                if let Change::Wrote(file) = change {
+                    hear(&file.key, fate);
                 }
-            }
+            })?;
         }
         let lineage = cut.map(|cut| ledger.lineage(cut)).unwrap_or_default();
         let slices = Slices::of(ledger, &lineage)?;

@@ -69,13 +69,12 @@ impl Records {
 
     /// The requested time of the oldest completed write on the last active timeline.
     pub fn first_active_write(&self) -> Option<&str> {
-        let is_active = |held: &Held| matches!(held.place, Place::Live | Place::Retired);
         let saved = |time: &str| {
             let mut names = self.instants.iter().map(|(name, _)| name);
             names.any(|it| it.requested == time && it.action == Action::Savepoint)
         };
         let writes = self.instants.iter().filter(|(name, held)| {
-            is_active(held) && name.action.is_write() && name.state == State::Completed
+            is_in_table(held) && name.action.is_write() && name.state == State::Completed
         });
         let mut times: Vec<&str> = writes.map(|(name, _)| name.requested.as_str()).collect();
         times.sort_unstable();
@@ -86,6 +85,10 @@ impl Records {
             .or(times.last())
             .copied()
     }
+}
+
+pub(super) fn is_in_table(held: &Held) -> bool {
+    matches!(held.place, Place::Live | Place::Retired)
 }
 
 async fn read_properties(holdings: &Holdings, held: &[Held]) -> Result<Vec<SavedProperties>> {
