@@ -1,13 +1,11 @@
 """Following a real table's recording from one store to another, judged by the format's own reader."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import real_paimon
 import recording
-from hudi import HudiTableBuilder
 
+from rig import readers
 from rig.binaries import Cli
 from rig.bucket import Bucket
 from rig.lakes import by_table
@@ -34,12 +32,5 @@ def follow(cli: Cli, name: str, source: Bucket, mirror: Bucket, flags: Sequence[
         if not key.endswith("/"):
             (copy / key).parent.mkdir(parents=True, exist_ok=True)
             (copy / key).write_bytes(data)
-    rows = _hudi_rows(copy) if name in HUDI else real_paimon.python_rows(copy)
+    rows = readers.as_recorded(readers.read(copy)) if name in HUDI else real_paimon.python_rows(copy)
     assert rows == recorded.steps[-1].rows
-
-
-def _hudi_rows(table: Path) -> list[dict[str, Any]]:
-    batches = HudiTableBuilder.from_base_uri(str(table)).build().read()
-    rows = (row for batch in batches for row in batch.to_pylist())
-    plain = ({name: it for name, it in row.items() if not name.startswith("_hoodie_")} for row in rows)
-    return sorted(plain, key=lambda row: row["id"])
