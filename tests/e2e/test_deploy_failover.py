@@ -116,11 +116,12 @@ def test_one_table_fails_back_and_is_mirrored_the_other_way_beside_the_rest(stac
     stack.subscribe(SourceBucket=mirror.name, MirrorBucket=source.name, Scope="table", **prefixes).wait()
     stack.wait_until_idle()
 
+    def is_equal(pair):
+        verified = cli("verify", *pair, "--json", code=None).json
+        assert verified[-1]["results"] == {"ok": 1}, (verified, stack.logs()[-20:])
+
     # Both commits arrive by their events, as no sweep is due.
     mirror.apply(steps[1].ops, "orders")
     source.apply(steps[1].ops, "trips")
     for pair in (back, (source.url("trips"), mirror.url("trips"))):
-        eventually(
-            lambda pair=pair: cli("verify", *pair, "--json", code=None).json[-1]["results"] == {"ok": 1},
-            every=1,
-        )
+        eventually(lambda pair=pair: is_equal(pair), every=1)

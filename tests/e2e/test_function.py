@@ -284,6 +284,21 @@ def test_a_second_mirror_gets_what_a_stale_cache_kept_from_it(function, aws, sou
     table.assert_mirrored(second)
 
 
+def test_a_table_turned_round_gets_what_a_stale_cache_took_for_its_mirrors(function, aws):
+    home, standby = aws.bucket(), aws.bucket()
+    function.subscribe(home.url(), standby.url(), exclude=["t"])
+    table = SmallTable(standby, "t")
+    name = function.subscribe(standby.url("t"), home.url("t"))
+    function.handle({"lakemirror": "sweep", "subscription": name})
+    first = function.take(function.backfill)
+    function.handle(*(work for work in first if work["lakemirror"] == "table"))
+    table.commit()
+    again = [work for work in first if work["lakemirror"] == "sweep"]
+    function.handle(*(again or function.take(function.backfill, wait=20)))
+    function.deliver(function.backfill)
+    table.assert_mirrored(home)
+
+
 def test_a_subscription_works_under_its_own_role(iam_aws, tmp_path):
     source, mirror = iam_aws.bucket(), iam_aws.bucket()
 

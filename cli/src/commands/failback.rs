@@ -92,7 +92,8 @@ pub async fn run(args: Args, app: &App) -> Result {
         all_is_well &= takeover.hand_over(&moves, Writing::DryRun).await;
         return Ok(Exit::success_if(all_is_well && !failbacks.is_empty()));
     }
-    app.output.note("Failback writes to the former source, which nothing else in lakemirror does. Its writers must be stopped.");
+    app.output
+        .note("Failback writes to the former source. Its writers must be stopped.");
     if !args.yes {
         let stranded: usize = failbacks.iter().map(|it| it.stranded.len()).sum();
         let (commits, sources) = (

@@ -82,12 +82,17 @@ impl Invocation<'_> {
 
     async fn first_sweep(&self, subscription: &Subscription) -> Result<()> {
         self.welcome(subscription).await?;
-        // Warm functions that know only the other subscription still take this source's events.
-        let shared = (self.subscriptions.iter())
-            .any(|other| other != subscription && other.source.overlaps(&subscription.source));
+        // Warm functions that know only the other subscription still take this source's events for
+        // that one's, or drop them as its mirror's.
+        let others = self.subscriptions.iter().filter(|it| *it != subscription);
+        let shared = (others.flat_map(|it| [&it.source, &it.mirror]))
+            .any(|root| root.overlaps(&subscription.source));
         if let Some(queues) = self.function.queues.as_ref().filter(|_| shared) {
-            let again = vec![self.new_sweep(subscription)];
-            queues.backfill.send(again, CACHE_LIFETIME).await?;
+            let again = Work::Sweep {
+                subscription: Some(subscription.id()),
+                position: Some(Position::start(self.now()).excusing_events()),
+            };
+            queues.backfill.send(vec![again], CACHE_LIFETIME).await?;
         }
         self.sweep(subscription, Position::start(self.now())).await
     }

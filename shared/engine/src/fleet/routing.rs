@@ -167,8 +167,8 @@ pub struct SubscriptionCache(Mutex<Option<(Time, Arc<Subscriptions>)>>);
 impl SubscriptionCache {
     /// Reads them again if they are old, or if any of `triggers` would otherwise be dropped.
     ///
-    /// An event that one subscription takes may also be owed to a newer one of the same source;
-    /// that one's first sweep is therefore repeated once every cache has expired.
+    /// An event in one subscription's source or mirror may be owed to a newer one, whose first
+    /// sweep is therefore repeated once every cache has expired.
     pub async fn for_triggers(
         &self,
         engine: &Engine,
