@@ -11,7 +11,10 @@ pub struct PaimonCursor {
     /// Digest of the source's records, present only while the mirror is known to match them.
     #[serde(rename = "paimonRecords")]
     pub records: Option<String>,
-    /// The same for tags and schemas alone. Without it, the next plan is a full one.
+    /// Those records include long-lived changelogs, which take one more listing to watch.
+    #[serde(rename = "paimonHasChangelogs")]
+    pub has_changelogs: Option<bool>,
+    /// A digest of tags and schemas alone. Without it, the next plan is a full one.
     #[serde(rename = "paimonTagsAndSchemas")]
     pub tags_and_schemas: Option<String>,
     /// How many files were left to copy when shares were last handed out.

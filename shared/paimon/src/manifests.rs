@@ -1,7 +1,9 @@
 //! Reads the lists and manifests behind snapshots, each once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use lakemirror_engine::reader::read_all;
 use lakemirror_engine::verification::Fault;
 use lakemirror_engine::{Problem, Reader, Result, Scope};
@@ -86,12 +88,6 @@ impl Root {
         } else {
             vec![self.base_list(), self.delta_list()]
         }
-    }
-
-    /// The list of the files that a streaming reader takes as this commit's changes.
-    pub fn change_list(&self) -> Option<File> {
-        self.changelog_list()
-            .or_else(|| self.is_changelog().then(|| self.delta_list()))
     }
 }
 
@@ -178,6 +174,9 @@ pub struct Manifests<'a> {
     /// Files outside it are dropped as they are decoded, but for those with a lookalike inside.
     pub view: View,
     lists: Cache<Listed>,
+    list_bytes: BTreeMap<Arc<str>, Bytes>,
+    /// Whether the first reader has these delta lists, which a changelog producer makes needless.
+    has_delta_list: BTreeMap<File, bool>,
     changes: Cache<Change>,
     indexes: Cache<File>,
 }
@@ -190,6 +189,8 @@ impl<'a> Manifests<'a> {
             scope,
             view: View::All,
             lists: Cache::new(),
+            list_bytes: BTreeMap::new(),
+            has_delta_list: BTreeMap::new(),
             changes: Cache::new(),
             indexes: Cache::new(),
         }
@@ -200,6 +201,8 @@ impl<'a> Manifests<'a> {
         Self {
             view,
             lists: self.lists.clone(),
+            list_bytes: self.list_bytes.clone(),
+            has_delta_list: self.has_delta_list.clone(),
             ..Self::new(self.readers.clone(), self.layout.clone(), self.scope)
         }
     }
@@ -242,7 +245,7 @@ impl<'a> Manifests<'a> {
         self.load_manifests(self.wanted(roots, anchor)).await?;
         let (layout, view) = (&self.layout, &self.view);
         let indexes = all().filter_map(Root::index_manifest).collect();
-        fill(&mut self.indexes, &self.readers, indexes, |bytes| {
+        fill(&mut self.indexes, &self.readers, indexes, |_, bytes| {
             let entries = metadata::decode_index_manifest(bytes)?;
             let added = entries.iter().filter(|entry| entry.added);
             let files = added.map(|entry| layout.index_file(entry));
@@ -253,7 +256,7 @@ impl<'a> Manifests<'a> {
 
     pub async fn load_manifests(&mut self, manifests: BTreeSet<File>) -> Result<()> {
         let (layout, view) = (&self.layout, &self.view);
-        fill(&mut self.changes, &self.readers, manifests, |bytes| {
+        fill(&mut self.changes, &self.readers, manifests, |_, bytes| {
             decode_changes(bytes, layout, |file| is_kept(file, view, layout))
         })
         .await
@@ -275,13 +278,22 @@ impl<'a> Manifests<'a> {
             wanted.extend(manifests);
         }
         let mut wanted = &wanted - &shared;
-        wanted.extend(self.listed_in(roots.iter().filter_map(Root::change_list)));
+        wanted.extend(self.listed_in(roots.iter().filter_map(|it| self.change_list(it))));
         wanted
     }
 
     pub async fn load_lists(&mut self, roots: impl Iterator<Item = &Root>) -> Result<()> {
-        let lists = roots.flat_map(|root| root.live_lists().into_iter().chain(root.change_list()));
-        fill(&mut self.lists, &self.readers, lists.collect(), |bytes| {
+        let roots: Vec<&Root> = roots.collect();
+        self.look_for_delta_lists(&roots).await?;
+        let of_root = |root: &&Root| {
+            let lists = [root.live_lists(), self.kept_lists(root)].concat();
+            lists.into_iter().chain(root.changelog_list())
+        };
+        let lists = roots.iter().flat_map(of_root).collect();
+        let kept = Mutex::new(&mut self.list_bytes);
+        fill(&mut self.lists, &self.readers, lists, |list, bytes| {
+            let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+            kept.insert(list.key.clone(), Bytes::copy_from_slice(bytes));
             let listed = |(row, entries): (metadata::ManifestName, u64)| Listed {
                 manifest: File::manifest(&row.name, Some(row.size)),
                 entries,
@@ -297,6 +309,34 @@ impl<'a> Manifests<'a> {
                 .collect())
         })
         .await
+    }
+
+    async fn look_for_delta_lists(&mut self, roots: &[&Root]) -> Result<()> {
+        let has_producer =
+            |root: &Root| self.layout.produces_changelogs || root.changelog_list().is_some();
+        let doubtful = (roots.iter()).filter(|it| it.is_changelog() && has_producer(it));
+        let mut lists: Vec<File> = doubtful.map(|root| root.delta_list()).collect();
+        lists.retain(|list| !self.has_delta_list.contains_key(list));
+        let found = read_all(lists.iter().map(|list| self.readers[0].head(&list.key))).await?;
+        let found = found.iter().map(Option::is_some);
+        self.has_delta_list.extend(lists.into_iter().zip(found));
+        Ok(())
+    }
+
+    /// The lists that outlive a snapshot with its changelog: both, or with a changelog producer none
+    /// (`SnapshotDeletion`). A replica must have just those. `ChangelogDeletion` deletes the
+    /// manifests, live or not, that an expiring changelog's lists name and the next one's do not.
+    pub fn kept_lists(&self, root: &Root) -> Vec<File> {
+        match root.is_changelog() && self.has_delta_list.get(&root.delta_list()) != Some(&false) {
+            true => vec![root.base_list(), root.delta_list()],
+            false => Vec::new(),
+        }
+    }
+
+    /// The list of the files that a streaming reader takes as this commit's changes.
+    pub fn change_list(&self, root: &Root) -> Option<File> {
+        root.changelog_list()
+            .or_else(|| self.kept_lists(root).pop())
     }
 
     pub fn listed_in(&self, lists: impl IntoIterator<Item = File>) -> BTreeSet<File> {
@@ -320,6 +360,11 @@ impl<'a> Manifests<'a> {
 
     pub fn list(&self, list: &File) -> std::result::Result<&[Listed], Flaw> {
         cached(&self.lists, list)
+    }
+
+    /// The list with this key, if it was read.
+    pub fn bytes_of_list(&self, key: &str) -> Option<&Bytes> {
+        self.list_bytes.get(key)
     }
 
     pub fn changes(&self, manifest: &File) -> std::result::Result<&[Change], Flaw> {
@@ -368,7 +413,7 @@ async fn fill<T>(
     cache: &mut Cache<T>,
     readers: &[&Reader],
     mut files: BTreeSet<File>,
-    decode: impl Fn(&[u8]) -> Result<Vec<T>, DecodeError>,
+    decode: impl Fn(&File, &[u8]) -> Result<Vec<T>, DecodeError>,
 ) -> Result<()> {
     files.retain(|file| !cache.contains_key(file));
     let mut files = files.into_iter().peekable();
@@ -380,7 +425,9 @@ async fn fill<T>(
             bytes += file.size.unwrap_or(0);
             batch.push(file);
         }
-        let decoded = read_all(batch.iter().map(|file| read_avro(readers, file, &decode))).await?;
+        let decode = &decode;
+        let read = |file| read_avro(readers, file, move |bytes| decode(file, bytes));
+        let decoded = read_all(batch.iter().map(read)).await?;
         cache.extend(batch.into_iter().zip(decoded));
     }
     Ok(())

@@ -122,6 +122,10 @@ impl<'a> Records<'a> {
         names.map(|name| name.branch.clone()).collect()
     }
 
+    pub fn has_changelogs(&self) -> bool {
+        (self.names()).any(|name| matches!(name.item, Item::Numbered(Chain::Changelogs, _)))
+    }
+
     pub fn root_names(&self) -> Vec<Name> {
         let roots = self.names().filter(|name| name.item.is_root());
         roots.cloned().collect()

@@ -73,6 +73,11 @@ fn identity(root: &Root) -> String {
     short_digest(&format!("{base} {delta} {}", root.is_changelog()))
 }
 
+/// A root may be flawed for want of its branch's schema, which says nothing of another branch's.
+fn identity_in_branch(root: &Root) -> String {
+    format!("{}{}", root.name.branch.folder(), identity(root))
+}
+
 impl Survey {
     pub fn new(purpose: String) -> Self {
         Self {
@@ -111,7 +116,7 @@ impl Survey {
     }
 
     pub fn flaw_of(&self, root: &Root) -> Option<&Refusal> {
-        self.flawed.get(&identity(root))
+        self.flawed.get(&identity_in_branch(root))
     }
 
     /// At a survey's start, forgets the refusals whose object has changed.
@@ -137,7 +142,9 @@ impl Survey {
     /// Takes in one piece: the roots that it found whole, and those that it did not.
     pub fn note(&mut self, whole: &[Root], flawed: &[(Root, Refusal)], warnings: &[Problem]) {
         self.whole = &self.whole & &whole.iter().map(identity).collect();
-        let refusals = flawed.iter().map(|(root, it)| (identity(root), it.clone()));
+        let refusals = flawed
+            .iter()
+            .map(|(root, it)| (identity_in_branch(root), it.clone()));
         self.flawed = refusals.take(MOST_REFUSALS).collect();
         for (root, _) in flawed {
             // An anchor's files are copied only for a later snapshot of its branch that is whole.

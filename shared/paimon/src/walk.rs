@@ -160,13 +160,15 @@ impl<'m> Walk<'m> {
 
     /// As much of a commit's changelog as is left.
     fn change_files(&self, root: &Root) -> Vec<File> {
-        let Some(list) = root.change_list() else {
-            return Vec::new();
-        };
-        let rows = self.manifests.list(&list).unwrap_or_default();
-        let mut files: Vec<File> = rows.iter().flat_map(with_sidecars).collect();
-        if self.manifests.scope == Scope::Table {
-            let changes = rows
+        let rows_of = |list: &File| self.manifests.list(list).unwrap_or_default();
+        let mut lists = self.manifests.kept_lists(root);
+        lists.extend(root.changelog_list());
+        let rows = lists.iter().flat_map(rows_of);
+        let mut files: Vec<File> = rows.flat_map(with_sidecars).collect();
+        if self.manifests.scope == Scope::Table
+            && let Some(list) = self.manifests.change_list(root)
+        {
+            let changes = rows_of(&list)
                 .iter()
                 .filter_map(|row| self.manifests.changes(&row.manifest).ok());
             let read = changes
@@ -174,7 +176,7 @@ impl<'m> Walk<'m> {
                 .filter(|c| c.added && !(root.keeps_appends() && c.from_compaction));
             files.extend(read.map(|change| change.file.clone()));
         }
-        files.push(list);
+        files.extend(lists);
         files
     }
 }

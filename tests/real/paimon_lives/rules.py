@@ -121,7 +121,11 @@ def _reached_by(key: str, source: Files, with_changes: bool = True) -> Iterator[
 
     if "changelog/changelog-" in key:
         produced = bool(snapshot.get("changelogManifestList"))
-        named, live = entries("changelogManifestList" if produced else "deltaManifestList")
+        # With a changelog producer, the other two lists go with the snapshot.
+        has_lists = f"manifest/{snapshot['deltaManifestList']}" in source
+        kept_lists = ["baseManifestList", "deltaManifestList"] * has_lists
+        named, _ = entries("changelogManifestList", *kept_lists)
+        _, live = entries("changelogManifestList" if produced else "deltaManifestList")
         live = [
             it for it in live if it["_KIND"] == 0 and (produced or it["_FILE"].get("_FILE_SOURCE") != 1)
         ]

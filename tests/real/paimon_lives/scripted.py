@@ -20,6 +20,20 @@ def _write(*ids: int, branch: str = "main") -> Operation:
 
 
 _LIVES = [
+    _life(
+        "changelogs_without_a_producer",
+        {"release": "1.0.1", "retention": "long changelogs"},
+        *(_write(number) for number in range(1, 8)),
+    ),
+    _life(
+        "changelog_of_a_compaction",
+        {"release": "1.0.1", "retention": "long changelogs", "layout": "fixed buckets", "changelog": "input"},
+        _write(1),
+        _do("compact"),
+        _write(2),
+        _do("overwrite", ids=[1]),
+        *(_write(number) for number in range(3, 5)),
+    ),
     _life("equal_file_names", {"origin": "migrated", "partitions": "city"}),
     _life(
         "only_a_branch",

@@ -45,9 +45,7 @@ pub fn is_watched(name: &Name) -> bool {
     is_unordered(name)
         || matches!(
             name.item,
-            Item::Numbered(Chain::Snapshots, _)
-                | Item::Latest(Chain::Snapshots)
-                | Item::Earliest(Chain::Snapshots)
+            Item::Numbered(..) | Item::Latest(Chain::Snapshots) | Item::Earliest(Chain::Snapshots)
         )
 }
 
@@ -210,7 +208,7 @@ impl RecordDiff {
     }
 
     /// Whether all that happened is commits on top of what the mirror has, and expiry below it.
-    pub fn is_routine(&self, mirror: &Records) -> bool {
+    pub fn is_routine(&self, mirror: &Records, is_refused: impl Fn(&Name) -> bool) -> bool {
         let tops: BTreeMap<Branch, Option<Name>> = mirror
             .branches()
             .into_iter()
@@ -219,6 +217,7 @@ impl RecordDiff {
         let top = |branch: &Branch| tops.get(branch).and_then(Option::as_ref);
         let is_next = |name: &Name| match name {
             _ if mirror.has(name) => false,
+            _ if is_refused(name) => true,
             Name {
                 item: Item::Schema(_),
                 ..

@@ -16,6 +16,7 @@ use crate::diff::{is_unordered, is_watched};
 use crate::layout::Tier;
 use crate::names::{Branch, Chain, Item, Name};
 use crate::step::Step;
+use crate::survey::Survey;
 
 const SHARING: &str = "other invocations are copying files";
 /// A finished share wakes nobody.
@@ -82,7 +83,8 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
                     cursor.survey = Some(survey);
                 }
                 None => {
-                    cursor.survey = survey.and_then(|(_, survey)| survey.remains());
+                    let last = survey.map(|(_, survey)| survey).or(cursor.survey.take());
+                    cursor.survey = last.and_then(Survey::remains);
                     finish(sides, files.doubts, &mut cursor, &mut plan);
                 }
             }
@@ -133,7 +135,7 @@ fn prepare(
         let lost = copies.extract_if(.., |copy| files.lost.contains(&copy.key));
         plan.stages
             .together(Step::LostFile.into(), lost.map(Write::Copy));
-        copy_in_order(&copies, &mut plan.stages);
+        copy_in_order(&copies, &files.lists, &mut plan.stages);
     }
     fits
 }
@@ -199,6 +201,7 @@ fn finish(
     plan.warnings.extend(doubts);
     plan.next = Next::Done;
     cursor.records = Some(source.digest(is_watched));
+    cursor.has_changelogs = source.has_changelogs().then_some(true);
     // What was skipped must be compared again, so the digest must not match.
     let compared_all = !diff.unreadable.keys().any(is_unordered) && !source.lost_any();
     let digest = compared_all.then(|| source.digest(is_unordered));

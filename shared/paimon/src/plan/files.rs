@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use lakemirror_engine::plan::Stages;
-use lakemirror_engine::{Object, Problem, Stage, Transfer, Write};
+use lakemirror_engine::{Condition, Object, Problem, Stage, Transfer, Write};
 
 use super::piece::Piece;
 use crate::layout::Tier;
@@ -13,6 +14,8 @@ use crate::step::Step;
 pub struct Files {
     /// Write-once files, which come before the records that name them.
     pub copies: BTreeMap<String, Transfer>,
+    /// The bytes of some lists among them, which a busy source expires while a piece is copied.
+    pub lists: BTreeMap<String, Bytes>,
     /// The keys of those that the mirror's records already name.
     pub lost: BTreeSet<String>,
     /// Unknown objects, which come last, so that they never delay a commit.
@@ -36,13 +39,22 @@ impl Files {
 }
 
 /// Each file before the one that names it, as `FileStoreCommitImpl` writes them.
-pub fn copy_in_order(copies: &[Transfer], stages: &mut Vec<Stage>) {
+pub fn copy_in_order(
+    copies: &[Transfer],
+    lists: &BTreeMap<String, Bytes>,
+    stages: &mut Vec<Stage>,
+) {
+    let bring = |copy: &Transfer| match lists.get(&copy.key) {
+        Some(bytes) => Write::Put {
+            key: copy.key.clone(),
+            bytes: bytes.clone(),
+            condition: Condition::Always,
+        },
+        None => Write::Copy(copy.clone()),
+    };
     for tier in [Tier::Data, Tier::Manifest, Tier::List] {
         let of_tier = copies.iter().filter(|copy| Tier::of(&copy.key) == tier);
-        stages.together(
-            Step::copying(tier).into(),
-            of_tier.cloned().map(Write::Copy),
-        );
+        stages.together(Step::copying(tier).into(), of_tier.map(bring));
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Object, Problem, Result, Scope};
+use lakemirror_engine::{Object, Problem, Result, Scope, Transfer};
 
 use super::comparison::Comparison;
 use super::files::Files;
@@ -181,11 +181,16 @@ async fn compare(
         if survey.round == Round::Copying {
             (files.copies).retain(|key, _| Tier::of(key) == Tier::Data || files.lost.contains(key));
         }
+        let whole_list = |copy: &Transfer| {
+            let bytes = manifests.bytes_of_list(&copy.key)?;
+            (bytes.len() as u64 == copy.size).then(|| (copy.key.clone(), bytes.clone()))
+        };
+        files.lists = files.copies.values().filter_map(whole_list).collect();
     }
     Ok(Files { piece, ..files })
 }
 
-fn refuse(sides: &mut Comparison, root: &Name, Refusal { key, cause, .. }: &Refusal) {
+pub fn refuse(sides: &mut Comparison, root: &Name, Refusal { key, cause, .. }: &Refusal) {
     let problem = Problem::invalid(
         sides.context.source.url(&root.to_string()),
         format!("it is not mirrored, because {key} {cause} in the source"),

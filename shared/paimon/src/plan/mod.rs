@@ -13,6 +13,7 @@ mod patience;
 mod piece;
 mod publish;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lakemirror_engine::{
@@ -50,18 +51,21 @@ impl From<Problem> for Stop {
     }
 }
 
-async fn watched_digest(source: &Reader) -> Result<String> {
+async fn watched_digest(source: &Reader, has_changelogs: bool) -> Result<String> {
+    let mut folders = vec!["tag/", BRANCHES];
+    folders.extend(has_changelogs.then_some("changelog/"));
     let (mut records, others) = futures::try_join!(
         Records::list_schemas_and_snapshots(source),
-        Records::list_folders(source, &["tag/", BRANCHES])
+        Records::list_folders(source, &folders)
     )?;
     records.absorb(others);
     Ok(records.digest(is_watched))
 }
 
 pub async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<bool> {
-    match PaimonCursor::of(cursor).records {
-        Some(seen) => Ok(seen == watched_digest(source).await?),
+    let cursor = PaimonCursor::of(cursor);
+    match cursor.records {
+        Some(seen) => Ok(seen == watched_digest(source, cursor.has_changelogs.is_some()).await?),
         None => Ok(false),
     }
 }
@@ -89,7 +93,8 @@ pub async fn plan(context: Context<'_>) -> Result<Plan> {
         Err(Stop::Damage(damage)) => damage,
     };
     let seen = sides.source.digest(is_watched);
-    let next = if sides.source.torn || watched_digest(context.source).await? != seen {
+    let now = watched_digest(context.source, sides.source.has_changelogs());
+    let next = if sides.source.torn || now.await? != seen {
         Some(patience::source_is_changing(&damage, RECHECK_AFTER))
     } else if diff::may_be_refilled(&mut sides.source, &sides.mirror, &damage.object).await? {
         patience::wait_out(context, &mut cursor, seen, &damage)
@@ -124,27 +129,47 @@ async fn decide(sides: &mut Comparison<'_>, mut cursor: PaimonCursor) -> Result<
     let mut diff = RecordDiff::between(source, mirror);
     sides.losses().check(&mut diff)?;
     // Without a snapshot, only a listing tells an empty table from one that is not understood.
-    let is_routine =
-        !is_full && diff.is_routine(&sides.mirror) && !sides.source.root_names().is_empty();
-    if is_routine {
-        diff.defer_small_expiry(&sides.mirror);
-    }
+    let may_be_routine = !is_full && !sides.source.root_names().is_empty();
     sides.diff = diff;
+    let is_routine = may_be_routine && is_routine(sides, cursor.survey.as_mut()).await?;
+    if is_routine {
+        sides.diff.defer_small_expiry(&sides.mirror);
+    }
 
     let has_no_news = sides.diff.incoming.is_empty()
         && sides.diff.expired.is_empty()
         && sides.source.partial_branches().is_empty();
     let files = match is_routine && has_no_news {
         true => Files::default(),
-        false => find_files(sides, is_routine, cursor.survey.take()).await?,
+        false => find_files(sides, is_routine, &mut cursor.survey).await?,
     };
     assemble(sides, cursor, files).map_err(Stop::Damage)
+}
+
+/// A root that the last survey found broken is refused again, so that it does not cost a large
+/// table another survey with each commit.
+async fn is_routine(sides: &mut Comparison<'_>, last: Option<&mut Survey>) -> Result<bool, Stop> {
+    let mut broken = BTreeMap::new();
+    if let Some(survey) = last {
+        survey.forget_mended(sides.context.source).await?;
+        let schema = newest_schema(&mut sides.source, &Branch::Main).await?;
+        sides.heads = sides.source.heads(&schema);
+        for root in sides.diff.incoming_roots(&sides.source) {
+            let flaw = piece::known_flaw(sides, survey, &root).cloned();
+            broken.extend(flaw.map(|flaw| (root.name, flaw)));
+        }
+    }
+    let is_routine = (sides.diff).is_routine(&sides.mirror, |name| broken.contains_key(name));
+    for (name, flaw) in broken.iter().filter(|_| is_routine) {
+        full::refuse(sides, name, flaw);
+    }
+    Ok(is_routine)
 }
 
 async fn find_files(
     sides: &mut Comparison<'_>,
     is_routine: bool,
-    survey: Option<Survey>,
+    survey: &mut Option<Survey>,
 ) -> Result<Files, Stop> {
     let context = sides.context;
     let schema = newest_schema(&mut sides.source, &Branch::Main).await?;
@@ -159,7 +184,7 @@ async fn find_files(
     };
     let mut files = match found {
         Some(files) => files,
-        None => full::files(sides, manifests, survey).await?,
+        None => full::files(sides, manifests, survey.take()).await?,
     };
     if context.scope == Scope::Table {
         files

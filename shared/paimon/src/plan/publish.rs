@@ -230,7 +230,13 @@ impl Publisher<'_> {
         let Self { source, mirror, .. } = *self;
         let is_consumer =
             |name: &&Name| name.branch == *branch && matches!(name.item, Item::Consumer(_));
-        let latest = source.get(&branch.name(Item::Latest(Chain::Snapshots)));
+        // A fast-forward may leave no LATEST.
+        let tops = [
+            source.newest_snapshot(branch),
+            Some(branch.name(Item::Latest(Chain::Snapshots))),
+        ];
+        let latest =
+            (tops.iter().flatten().filter_map(|it| source.get(it))).max_by_key(|it| it.modified);
         let is_level = newest == source.ids(branch, Chain::Snapshots).pop_last();
         let predates_latest = |name: &Name| {
             let times = source.get(name).zip(latest);

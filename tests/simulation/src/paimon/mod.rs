@@ -205,14 +205,18 @@ impl PaimonModel {
             "a reader gets another snapshot".to_owned()
         })?;
         let mut reached = BTreeSet::<&String>::new();
-        let mut roots = Vec::new();
+        let (mut roots, mut under_changelogs) = (Vec::new(), BTreeSet::<&String>::new());
         for (key, bytes) in mirror.iter().filter(|(key, _)| !reserved::is_reserved(key)) {
             let Some(root) = Root::of(key) else { continue };
             let commit = self.commit(key, bytes)?;
             match root {
                 Root::Snapshot(_) => reached.extend(commit.needs.iter().chain(&commit.changelog)),
                 Root::Tag(_) => reached.extend(&commit.needs),
-                Root::Changelog => reached.extend(commit.changes()),
+                Root::Changelog => reached.extend(&commit.changes),
+            }
+            // A replaced tag leaves its lists behind, and Paimon then takes them for the changelog's.
+            if matches!(root, Root::Changelog) && source.contains_key(&commit.delta_list) {
+                under_changelogs.extend(&commit.needs);
             }
             roots.push(key);
         }
@@ -232,7 +236,7 @@ impl PaimonModel {
         if let Some(key) = mirror
             .keys()
             .filter(is_file)
-            .find(|key| !reached.contains(key))
+            .find(|key| !reached.contains(key) && !under_changelogs.contains(key))
         {
             return Err(format!("{key} is left over"));
         }

@@ -57,22 +57,15 @@ pub struct Commit {
     pub needs: BTreeSet<String>,
     /// The keys of its changelog, if the table makes one.
     pub changelog: BTreeSet<String>,
-    /// Its delta list, delta manifest and the files that it added.
-    pub delta: BTreeSet<String>,
+    /// What a long-lived changelog of it keeps: its changelog, or in a table that makes none its
+    /// lists, their manifests and the files that it added.
+    pub changes: BTreeSet<String>,
+    pub delta_list: String,
 }
 
 impl Commit {
     pub fn name(&self) -> String {
         format!("snapshot {} of {}", self.id, self.time)
-    }
-
-    /// What a long-lived changelog of this commit keeps.
-    pub fn changes(&self) -> &BTreeSet<String> {
-        if self.changelog.is_empty() {
-            &self.delta
-        } else {
-            &self.changelog
-        }
     }
 }
 
@@ -108,12 +101,7 @@ impl Line {
             keys.extend(snapshot.needs.iter().chain(&snapshot.changelog).cloned());
         }
         keys.extend(self.tags.values().flat_map(|tag| &tag.needs).cloned());
-        keys.extend(
-            self.changelogs
-                .values()
-                .flat_map(|it| it.changes())
-                .cloned(),
-        );
+        keys.extend(self.changelogs.values().flat_map(|it| &it.changes).cloned());
         keys
     }
 }

@@ -116,7 +116,7 @@ impl Writer {
             "fields": [{"id": 0, "name": "p", "type": "INT"}],
             "partitionKeys": ["p"],
             "primaryKeys": [],
-            "options": {},
+            "options": {"changelog-producer": if self.makes_changelogs { "input" } else { "none" }},
             // Of one length, so that only their content tells two schemas apart.
             "timeMillis": (START + self.now).timestamp_millis(),
         });
@@ -207,10 +207,18 @@ impl Writer {
         let base = self.list(&manifests);
         let own = self.manifest(&entries);
         let delta = self.list(std::slice::from_ref(&own));
-        let mut delta_keys = BTreeSet::from([own.key.clone(), delta.key.clone()]);
-        delta_keys.extend(added.iter().flat_map(|entry| entry.file.keys()));
         manifests.push(own);
-        let (changelog_list, changelog) = self.makes_changelogs.then(|| self.changelog()).unzip();
+        // A producer may have nothing to say of a commit that only rewrites files.
+        let has_changelog = self.makes_changelogs && (removed.is_empty() || self.rng.percent(50));
+        let (changelog_list, changelog) = has_changelog.then(|| self.changelog()).unzip();
+        let changelog = changelog.unwrap_or_default();
+        let changes = match self.makes_changelogs {
+            true => changelog.clone(),
+            false => ([&base, &delta].into_iter().chain(&manifests))
+                .map(|file| file.key.clone())
+                .chain(added.iter().flat_map(|entry| entry.file.keys()))
+                .collect(),
+        };
         let index = self
             .rng
             .percent(25)
@@ -241,8 +249,9 @@ impl Writer {
             // Padded, so that only their content tells two uses of an id apart.
             bytes: format!("{:256}", snapshot.to_string()).into(),
             needs: metadata.map(|file| file.key.clone()).chain(data).collect(),
-            changelog: changelog.unwrap_or_default(),
-            delta: delta_keys,
+            changelog,
+            changes,
+            delta_list: delta.key,
             schema_id,
             schema,
             manifests,
