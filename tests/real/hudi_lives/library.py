@@ -20,6 +20,7 @@ from referee.contract import Answer, Library, LibraryFault, Scope, Script, Setti
 
 RELEASES = ("0.12.3", "0.13.1", *["0.15.0"] * 4, *["1.1.1"] * 5, *["1.2.0"] * 5)
 UNFINISHED = {"begin", "begin_rescale"}
+OLD_INSTANT = re.compile(r"(.*\.hoodie/)\d+\.(commit|deltacommit|replacecommit|clean|rollback)")
 REWRITING = {"restore", "change_version", "change_type", "unschedule_compaction"}
 
 
@@ -54,6 +55,7 @@ class Hudi:
         writer = Writer(self._jvm, script.settings, table.name)
         steps = [self._perform(writer, dict(operation)) for operation in script.operations]
         _check_versions(script, steps)
+        _check_archives(steps)
         (rows,) = reader.read(writer.jvm, writer.base, "table", only="rows by listing").values()
         if isinstance(rows, list):
             kept = {f"t{trip}" for trip in scripts.sure_trips(script.operations)}
@@ -144,6 +146,18 @@ class Hudi:
             rewrites=name in REWRITING,
             recreates=recreates,
         )
+
+
+def _check_archives(steps: list[Step]) -> None:
+    """The old layout's archiver deletes instants before it closes their archive. If it dies in
+    between, the table has lost them, and a mirror is right to say so."""
+    for step in (it for it in steps if it.unfinished):
+        written = [op.key for op in step.ops if op.data is not None]
+        deleted = (OLD_INSTANT.fullmatch(op.key) for op in step.ops if op.data is None)
+        for instant in filter(None, deleted):
+            record = re.compile(rf"{re.escape(instant[1])}(\w+/\.commits_\.archive|\d+\.rollback)")
+            if not any(map(record.match, written)):
+                raise LibraryFault(f"Hudi died while archiving, and has lost {instant[0]}")
 
 
 def _check_versions(script: Script, steps: list[Step]) -> None:

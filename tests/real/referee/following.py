@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import random
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -22,6 +23,7 @@ from rig.binaries import binary
 
 # A true warning, of a limit that docs/replicas.md states. Only the function's mirror is in a bucket.
 LATE_COPY = "table version 6 takes completion times from modification times"
+PLAN = re.compile(r"\.(clustering|replacecommit)\.(requested|inflight)$")
 
 
 @dataclass(frozen=True)
@@ -247,6 +249,7 @@ class Follower:
     def _promote(self) -> None:
         judge, mirror = self._judge, self._mirror
         before = judge.read(mirror.folder(), "table") if judge else {}
+        mirrored = listing.paths_in(mirror.folder()).keys()
         run = mirror.lakemirror("promote", mirror.url, "--yes")
         if run.code:
             raise Failure("promote", run.stdout + run.stderr)
@@ -256,16 +259,22 @@ class Follower:
         promoted = mirror.folder()
         if wrong := contrast(judge.read(promoted, "table"), rows_of(before)):
             raise Failure("rows changed by promote", wrong)
+        plans = filter(PLAN.search, mirrored - listing.paths_in(promoted).keys())
         fault = judge.carry_on(promoted)
         if touched := {key for key, _ in listing.files_in(self._source).items() ^ self._files.items()}:
             raise Failure("the promoted table's writer changed the source", sorted(touched))
-        if fault:
-            # It is ours only if the same writer does well on the source at the same request.
-            shutil.rmtree(self._source)
-            self._life.replay(self._source, self.requests)
-            if not judge.carry_on(self._source):
-                raise Failure("writer after promote", fault)
+        # It is ours only if the same writer does well on the source at the same request. `promote`
+        # withdraws clustering plans, and a writer goes another way without them.
+        if fault and not any(self._fails_on_source(judge, it) for it in {(), tuple(plans)}):
+            raise Failure("writer after promote", fault)
         self._counts["writers that fail on the source too" if fault else "promoted tables written"] += 1
+
+    def _fails_on_source(self, judge: Judge, without: tuple[str, ...]) -> bool:
+        shutil.rmtree(self._source)
+        self._life.replay(self._source, self.requests)
+        for key in without:
+            (self._source / key).unlink(missing_ok=True)
+        return judge.carry_on(self._source) is not None
 
 
 @functools.cache

@@ -30,12 +30,14 @@ class Restorer:
                 self._completions.setdefault(commit, []).append(requests)
         # When a pass last left each commit as the replica's newest.
         self._shown: dict[Commit, float] = {}
+        # The source's keys at that moment.
+        self._keys_then: dict[Commit, set[str]] = {}
 
     def note_in_sync(self, requests: int, source: Files) -> None:
         for commit, (first, *_) in reversed(self._completions.items()):
             op = self._ops[first - 1]
             if first <= requests and commit.is_on_main and source.get(op.key) == op.data:
-                self._shown[commit] = time.time()
+                self._shown[commit], self._keys_then[commit] = time.time(), set(source)
                 return
 
     def check(self, scratch: Path) -> None:
@@ -54,8 +56,9 @@ class Restorer:
         remaining = self._points(must_have=in_window)
         for commit, point in remaining.items():
             now, before = self._restore(point, scratch, None).items(), whole.get(commit, {}).items()
-            if now < before and commit not in in_window and self._judge:
-                # A Paimon tag outlives the window without its changelog, so the rows decide.
+            owed = self._keys_then[commit] if commit in in_window else set()
+            if now < before and owed.isdisjoint(dict(before - now)) and self._judge:
+                # A Paimon tag has no changelog, nor has the snapshot that a rollback makes of it.
                 self._restore(point, scratch, self._judge)
             elif now != before:
                 changed = sorted(key for key, _ in now ^ before)
