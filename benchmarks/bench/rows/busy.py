@@ -52,7 +52,7 @@ def busy_copy(stand: Stand) -> None:
     kinds: dict[str, Callable[[MemoryBucket, int], Writer]] = {
         "Hudi": writers.Hudi,
         # Its snapshots expire during the copy, but outlast one piece of it.
-        "Paimon": functools.partial(writers.Paimon, retained=30),
+        "Paimon": functools.partial(writers.Paimon, retained=10),
     }
     for format_name, kind in kinds.items():
         for work in ("rebuild", "first copy"):

@@ -104,6 +104,18 @@ impl Faults {
         }
     }
 
+    /// Makes the faults that these words name frequent in every run.
+    pub(crate) fn stress(&mut self, words: &[&str]) {
+        for word in words {
+            match *word {
+                "slow requests" => self.slow_request = 100,
+                "small pages" => self.page_size = self.page_size.min(9),
+                "crashes" => (self.crash, self.lost_checkpoint) = (300, 200),
+                _ => {}
+            }
+        }
+    }
+
     /// The rate of 503s at this moment of the run.
     pub(crate) fn throttled_at(&self, moment: Duration) -> u64 {
         let storm = self.storm.as_ref().filter(|it| it.during.contains(&moment));

@@ -90,6 +90,7 @@ impl World {
     ) -> Arc<Self> {
         let model = M::generate(rng.fork(), setup);
         let mut faults = Faults::draw(&mut rng.fork());
+        faults.stress(setup.stressed);
         adjustment(&mut faults);
         let subscription = Subscription {
             follow_recreated: setup.follows_recreated,

@@ -2,7 +2,7 @@
 
 use crate::engine::{Budget, Engine, LEASE_MARGIN};
 use crate::pass::writer::Halt;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::state::checkpoint::Checkpoint;
 use crate::state::{Acquired, Lease, Saved, TableRecord, Then};
 use crate::storage::location::Location;
@@ -27,6 +27,10 @@ impl Holder<'_> {
     /// Returns the record as it was, marked as interrupted if the last holder never let go.
     pub async fn take(&self) -> Result<Leased<TableRecord>> {
         let (state, now) = (&self.engine.state, self.engine.clock.now());
+        if !self.budget.lease.is_live(now) {
+            let cause = "this process stood still until its lease would have expired";
+            return Err(Problem::unavailable(&self.mirror, cause));
+        }
         Ok(
             match state.acquire(&self.mirror, &self.budget.lease, now).await? {
                 Acquired::Busy(lease) => Leased::Busy(lease),

@@ -193,12 +193,17 @@ impl Removals {
                     }
                 }
             } else if self.is_taken_back(instant, search) {
-                self.undone.extend(gone);
+                match is_completed_rollback(instant) {
+                    // A restore erases it file by file, and its plan alone would be run again.
+                    true => self.undone.extend(instant.files.iter().cloned()),
+                    false => self.undone.extend(gone),
+                }
             } else if history.archived.contains_key(time) && instant.id.action != Action::Savepoint
             {
                 if !(instant.id.action.is_write() && lingering.is_some_and(|it| it.id < instant.id))
                 {
-                    self.archived.extend(gone);
+                    // Pages of one listing can show its pending files, and not the completed one.
+                    self.archived.extend(instant.files.iter().cloned());
                 }
             } else if history.undone.contains(time) {
                 self.undone.extend(gone);

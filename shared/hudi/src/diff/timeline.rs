@@ -52,6 +52,10 @@ impl TimelineDiff {
         let Some(removals) = Removals::find(observed, &mut history, may_wait).await? else {
             return Ok(None);
         };
+        // Archives are listed after the properties were read, and a new table uses their names again.
+        if may_wait && !history.archives.copies.is_empty() && !observed.source.is_current().await? {
+            return Ok(None);
+        }
         let mut lost = removals.lost.clone();
         lost.extend(history.lost_file(observed).await?);
         lost.extend(lineage::foreign_history(observed, &mut history).await?);
@@ -111,7 +115,8 @@ impl TimelineDiff {
 
     async fn find_additions(&mut self, observed: &Observation) -> Result<()> {
         let (source, mirror) = (&observed.source, &observed.mirror);
-        for instant in source.timeline().iter() {
+        let archived: BTreeSet<_> = self.removals.archived.iter().map(InstantFile::id).collect();
+        for instant in (source.timeline().iter()).filter(|it| !archived.contains(&it.id)) {
             let mirrored = mirror.timeline().get(&instant.id);
             for file in &instant.files {
                 if let Some(copy) = mirrored.and_then(|it| it.file(&file.object.key)) {

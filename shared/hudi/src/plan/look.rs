@@ -5,6 +5,7 @@ use std::time::Duration;
 use lakemirror_engine::{Context, Next, Plan, Result, Scope, Time};
 
 use super::ahead::Ahead;
+use super::replica::Planned;
 use super::{pending_only, replica, timeline};
 use crate::diff::{Observation, TimelineCursor, TimelineDiff};
 use crate::table::layout::PROPERTIES;
@@ -17,25 +18,32 @@ const GRACE: Duration = Duration::from_secs(20);
 const AWAITING_TIMELINE: &str = "awaitingArchiveSince";
 /// `HoodieTableConfig.modify` deletes the file before it writes it again.
 const AWAITING_PROPERTIES: &str = "awaitingPropertiesSince";
-/// A hold must be seen twice on the same source, as a moving one can look damaged.
+/// A moving source can look damaged. So a hold must be seen twice on the same source, and the need
+/// for a rebuild twice if the source has moved.
 const LOOKS: usize = 4;
 
 pub(crate) async fn plan(context: Context<'_>) -> Result<Plan> {
-    let mut last_look = None;
-    for _ in 1..LOOKS {
-        let mut look = None;
-        match plan_once(&context, &mut look).await {
-            Err(problem) if problem.holds() && last_look.as_ref() != Some(&look) => {
+    let (mut last_look, mut may_doubt, mut looks_left) = (None, true, LOOKS);
+    loop {
+        looks_left -= 1;
+        let (mut look, is_last) = (None, looks_left == 0);
+        match plan_once(&context, &mut look, may_doubt && !is_last).await {
+            Ok(Some(plan)) => return Ok(plan),
+            Ok(None) => may_doubt = false,
+            Err(problem) if problem.holds() && !is_last && last_look.as_ref() != Some(&look) => {
                 last_look = Some(look)
             }
-            planned => return planned,
+            Err(problem) => return Err(problem),
         }
     }
-    plan_once(&context, &mut None).await
 }
 
-/// `look` says which source the plan, or its error, was made from.
-async fn plan_once(context: &Context<'_>, look: &mut Option<Digest>) -> Result<Plan> {
+/// `look` says which source the plan, or its error, was made from. `None` asks for another look.
+async fn plan_once(
+    context: &Context<'_>,
+    look: &mut Option<Digest>,
+    may_doubt: bool,
+) -> Result<Option<Plan>> {
     let ahead = &Ahead::new(context);
     let sides = (&ahead.source.reader, &ahead.mirror.reader);
     let context = &Context {
@@ -45,11 +53,11 @@ async fn plan_once(context: &Context<'_>, look: &mut Option<Digest>) -> Result<P
     };
     let (cursor, depth) = (TimelineCursor::load(context.cursor), context.depth);
     if cursor.layout.is_none() && is_no_table_yet(ahead).await? {
-        return Ok(Plan::no_table_yet(context));
+        return Ok(Some(Plan::no_table_yet(context)));
     }
     let observed = match context.scope {
         Scope::Timeline => match pending_only::plan(context, &cursor, ahead).await? {
-            Some(plan) => return Ok(plan),
+            Some(plan) => return Ok(Some(plan)),
             None => Observation::observe(sides, TableRole::Data, cursor, depth).await?,
         },
         Scope::Table => {
@@ -72,19 +80,26 @@ async fn plan_once(context: &Context<'_>, look: &mut Option<Digest>) -> Result<P
     } else {
         let diff = TimelineDiff::find(&observed, context.hints, may_wait).await?;
         let planned = match (diff, context.scope) {
-            (None, _) => None,
-            (Some(diff), Scope::Timeline) => Some(timeline::plan(context, &observed, &diff)),
+            (None, _) => Planned::Unfinished,
+            (Some(diff), Scope::Timeline) => timeline::plan(context, &observed, &diff).into(),
             (Some(diff), Scope::Table) => {
-                Box::pin(replica::plan(context, ahead, observed, diff, may_wait)).await?
+                let plan = replica::plan(context, ahead, observed, diff, may_wait, may_doubt);
+                Box::pin(plan).await?
             }
         };
-        awaits_timeline = planned.is_none();
-        let reason = "waiting for Hudi to close an archive file or to finish an upgrade";
-        planned.unwrap_or_else(|| recheck(context, reason))
+        match planned {
+            Planned::Ready(plan) => *plan,
+            Planned::Doubtful => return Ok(None),
+            Planned::Unfinished => {
+                awaits_timeline = true;
+                let reason = "waiting for Hudi to close an archive file or to finish an upgrade";
+                recheck(context, reason)
+            }
+        }
     };
     timeline_grace.store(&mut plan, awaits_timeline);
     properties_grace.store(&mut plan, lacks_properties);
-    Ok(plan)
+    Ok(Some(plan))
 }
 
 fn recheck(context: &Context<'_>, reason: &str) -> Plan {

@@ -6,7 +6,7 @@ use lakemirror_engine::{Object, Stage, Write};
 
 use crate::diff::{HistoryDiff, Observation, TimelineDiff};
 use crate::step::{Step, Steps};
-use crate::table::timeline::{InstantFile, State};
+use crate::table::timeline::{Action, InstantFile, State};
 
 /// Above this, a V2 mirror that is not yet a table gets its completed instants in parallel.
 const SERIAL_FIRST_COPY: usize = 32;
@@ -73,16 +73,18 @@ pub(super) fn remove_archived(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
     stages.add(Step::RemoveArchivedPending, pending.into_iter().map(delete));
     let (mut writes, others): (Vec<_>, Vec<_>) =
         (completed.into_iter()).partition(|file| file.name.action.is_write());
-    writes.sort_by_key(|file| &file.name.requested);
-    stages.add_singly(
-        Step::RemoveArchivedInstant,
-        writes.iter().copied().map(delete),
-    );
-    let others = others.into_iter().map(delete);
-    match writes.is_empty() {
-        true => stages.add(Step::RemoveArchivedInstants, others),
-        false => stages.add_beside(Step::RemoveArchivedInstants, others),
+    if writes.is_empty() {
+        return stages.add(Step::RemoveArchivedInstants, others.into_iter().map(delete));
     }
+    writes.sort_by_key(|file| &file.name.requested);
+    let mut writes = writes.into_iter().map(delete);
+    let (cleans, others): (Vec<_>, Vec<_>) =
+        (others.into_iter()).partition(|file| file.name.action == Action::Clean);
+    stages.add(Step::RemoveArchivedInstant, writes.next());
+    // Without its plan a clean looks unapplied, so an archival that gives way must not leave any.
+    stages.add_beside(Step::RemoveArchivedInstants, cleans.into_iter().map(delete));
+    stages.add_singly(Step::RemoveArchivedInstant, writes);
+    stages.add_beside(Step::RemoveArchivedInstants, others.into_iter().map(delete));
 }
 
 /// For a timeline that nobody reads meanwhile.
@@ -167,12 +169,10 @@ pub(super) fn copy_pending_for_readers<'f>(
     stages.add(Step::InflightFiles, second.into_iter().map(copy));
 }
 
-/// The reverse of [`copy_pending`].
-pub(super) fn remove_undone_pending<'f>(
-    stages: &mut Vec<Stage>,
-    undone: impl IntoIterator<Item = &'f InstantFile>,
-) {
-    let (plans, inflights) = by_state(undone);
+/// The reverse of [`copy_pending`], for what [`remove_undone_plans`] has left.
+pub(super) fn remove_undone_pending(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
+    let undone = diff.removals.undone.iter();
+    let (plans, inflights) = by_state(undone.filter(|it| !it.is_runnable_plan()));
     stages.add(
         Step::RemoveUndoneInflight,
         inflights.into_iter().map(delete),

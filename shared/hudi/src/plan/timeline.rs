@@ -23,8 +23,9 @@ pub(super) fn plan(context: &Context<'_>, observed: &Observation, diff: &Timelin
         Step::SetAside,
         earlier.filter(|_| changed).map(Write::set_aside),
     );
+    order::remove_undone_plans(&mut stages, diff);
     order::remove_undone_completions(&mut stages, diff);
-    order::remove_undone_pending(&mut stages, &diff.removals.undone);
+    order::remove_undone_pending(&mut stages, diff);
     stages.add(Step::Properties, properties_lead.then(properties));
     // History before new instants, so that nothing between the old and the new is missing.
     order::copy_history(&mut stages, observed, &diff.history, Write::copy);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lakemirror_engine::{Fetched, ProblemKind, Reader, Result};
 
 use super::data_file::DataFile;
-use super::layout::{HistoryFileName, Layout, METADATA_TABLE, file_name};
+use super::layout::{HistoryFileName, Layout, METADATA_TABLE, PROPERTIES, file_name};
 use super::listing::{Listed, list_archives, read_version_file};
 use super::manifest::Manifest;
 use super::properties::{Properties, PropertiesFile};
@@ -81,6 +81,15 @@ impl TableState {
             metadata.withhold_for(self.timeline());
             metadata
         }))
+    }
+
+    /// Whether the properties file is still the one that was read. A backup is taken on trust.
+    pub async fn is_current(&self) -> Result<bool> {
+        if self.file.is_backup() {
+            return Ok(true);
+        }
+        let now = self.reader.head(PROPERTIES).await?;
+        Ok(now.is_some_and(|now| now.etag == self.file.fetched.object.etag))
     }
 
     pub fn properties(&self) -> &Properties {

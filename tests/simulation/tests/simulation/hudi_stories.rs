@@ -89,6 +89,9 @@ stories! {
     an_empty_replica_takes_new_properties_before_new_commits: Table, calm,
         ["empty start", "plain listing"],
         "create, wait, hurry, remove everything, create, commit";
+    an_empty_replica_drops_an_earlier_tables_index_definitions: Table, slow,
+        ["empty start", "index"],
+        "create, redefine indexes, wait, hurry, remove everything, create, commit";
     files_of_an_earlier_tables_first_write_do_not_come_back: Table, crashing,
         ["empty start", "plain listing"],
         "create, begin, wait, finish, remove everything, create, commit";
@@ -122,10 +125,22 @@ stories! {
     a_compaction_that_is_rolled_back_was_not_unscheduled: Table, calm,
         ["version 6", "merge-on-read", "plain listing"],
         "create, commit, compact, wait, roll back";
+    a_half_applied_rollback_of_a_compaction_causes_no_rebuild: Table, crashing,
+        ["version 6", "merge-on-read", "plain listing"],
+        "create, commit, compact, wait, roll back, pause, commit";
     a_partition_that_begins_with_a_log_gets_its_marker: Table, calm,
         ["log-only groups"],
         "create, wait, commit, wait, commit, compact";
     a_folder_that_went_at_once_brings_no_rows_back: Table, calm,
         ["removed folders", "short timeline", "plain listing"],
         "create, commit, wait, drop a folder, wait, commit, wait, archive";
+    logs_of_an_unseen_downgrade_are_not_shown_under_version_9: Table, calm,
+        ["version 9", "merge-on-read", "plain listing"],
+        "create, commit, wait, hurry, downgrade, commit, commit, upgrade";
+    logs_of_an_unseen_upgrade_are_not_shown_under_version_6: Table, calm,
+        ["version 6", "merge-on-read", "plain listing"],
+        "create, commit, wait, hurry, upgrade, commit, commit, downgrade";
+    a_commit_that_is_rolled_back_before_it_is_read_causes_no_rebuild: Table, slow,
+        ["plain listing"],
+        "create, wait, commit, roll back, commit, roll back, commit, roll back";
 }

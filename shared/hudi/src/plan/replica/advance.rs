@@ -13,12 +13,11 @@ use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use super::{cleaning, completion_order, indexes, instant_files, replaced};
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
-use crate::diff::lineage::needs_properties_first;
+use crate::diff::lineage::{may_be_another_empty_table, needs_properties_first};
 use crate::plan::order;
 use crate::step::{Step, Steps};
 use crate::table::auxiliary::instant_of;
 use crate::table::data_file::is_partition_marker;
-use crate::table::layout::PROPERTIES;
 use crate::table::metadata_table::Indexes;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Action, InstantFile};
@@ -74,6 +73,8 @@ pub(super) struct Advance<'a> {
     auxiliary: Option<AuxiliaryDiff>,
     /// The times of the data table's completions that the plan has not reached.
     unreached: BTreeSet<&'a str>,
+    /// The partitions whose marker the mirror is known to have.
+    marked: BTreeSet<String>,
 }
 
 impl<'a> Advance<'a> {
@@ -82,6 +83,11 @@ impl<'a> Advance<'a> {
         data: &'a TableDiff,
         metadata: Option<&'a TableDiff>,
     ) -> Result<Advanced> {
+        for table in [Some(data), metadata].into_iter().flatten() {
+            if let Some(reason) = RebuildReason::of(table).await? {
+                return Ok(Advanced::Stuck(table.role(), reason));
+            }
+        }
         let completions = data.diff.completions().into_iter();
         let mut advance = Self {
             context,
@@ -89,6 +95,7 @@ impl<'a> Advance<'a> {
             plan: idle(context, Next::More),
             conveyor: Conveyor::default(),
             auxiliary: None,
+            marked: BTreeSet::new(),
             unreached: completions.map(|it| it.name.requested.as_str()).collect(),
         };
         match advance.build(metadata).await {
@@ -123,6 +130,9 @@ impl<'a> Advance<'a> {
         let compares_auxiliary = is_thorough
             || undoes_a_write
             || original.is_some_and(|it| copy.is_none_or(|copy| it.may_differ_from(&copy)));
+        if may_be_another_empty_table(observed) {
+            self.remove_foreign_auxiliary().await?;
+        }
         let auxiliary = self.due_auxiliary(compares_auxiliary).await?;
         self.push(auxiliary);
         if needs_properties_first(observed) && !self.unreached.is_empty() {
@@ -130,6 +140,7 @@ impl<'a> Advance<'a> {
             let bytes =
                 offered.written_into(&data.source().reader, &data.source().file.fetched.bytes)?;
             if mirrored.is_some_and(|file| file.bytes != bytes && file.bytes != properties) {
+                self.remove_auxiliary();
                 self.push(properties_stages(mirrored, bytes));
                 return Err(Stop::Full);
             }
@@ -157,8 +168,7 @@ impl<'a> Advance<'a> {
         // pending in the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
         for table in tables.iter().rev() {
             let mut stages = Vec::new();
-            let undone = table.diff.removals.undone.iter();
-            order::remove_undone_pending(&mut stages, undone.filter(|it| !it.is_runnable_plan()));
+            order::remove_undone_pending(&mut stages, &table.diff);
             self.push(table.nest(stages));
         }
         for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
@@ -193,12 +203,10 @@ impl<'a> Advance<'a> {
         }
         self.push(indexes::fill_new(self.data, metadata).await?);
         // So unchanged properties vouch for the listing of a new index.
-        if kept.available != Indexes::of(source.properties()).available && !source.file.is_backup()
+        if kept.available != Indexes::of(source.properties()).available
+            && !source.is_current().await?
         {
-            let now = source.reader.head(PROPERTIES).await?;
-            if now.is_none_or(|now| now.etag != source.file.fetched.object.etag) {
-                return Err(Stop::Full);
-            }
+            return Err(Stop::Full);
         }
         Ok(())
     }
@@ -242,6 +250,7 @@ impl<'a> Advance<'a> {
             (self.data, table),
             file,
             &mut self.plan.cursor,
+            &mut self.marked,
         )
         .await?;
         // Logs may be named after a compaction that was planned before this instant completed.
@@ -360,6 +369,17 @@ impl<'a> Advance<'a> {
             stages.add(Step::AuxiliaryFiles, copies);
         }
         Ok(stages)
+    }
+
+    /// What the source lacks may be an earlier table's, and no commit of the replica needs it.
+    async fn remove_foreign_auxiliary(&mut self) -> Result<()> {
+        let (source, mirror) = (self.data.source(), &self.data.observed.mirror.reader);
+        let diff = AuxiliaryDiff::find(source, mirror, self.context.depth).await?;
+        let mut stages = Vec::new();
+        order::set_aside_and_remove(&mut stages, Step::RemoveSuperseded, &diff.lost);
+        self.push(stages);
+        self.auxiliary = Some(diff);
+        Ok(())
     }
 
     /// Before the pending files of an undone instant go, as `BaseRollbackActionExecutor` does.

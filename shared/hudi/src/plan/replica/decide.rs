@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Context, Intent, Next, Plan, Problem, Result};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ use super::table_diff::TableDiff;
 use super::{gone_files, scan, switch};
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
+use crate::table::listing::Listed;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Instant, InstantFile};
 use crate::table::{stale_logs, support};
@@ -23,27 +25,41 @@ const SETTLING_PAUSE: Duration = Duration::from_millis(200);
 const REBUILD_REASON: &str = "rebuildReason";
 const RESYNC: &str = "resync";
 
-/// `None` while an archival or an upgrade of the metadata table is awaited.
+pub(in crate::plan) enum Planned {
+    Ready(Box<Plan>),
+    /// An archival or an upgrade of the metadata table is awaited.
+    Unfinished,
+    /// It calls for a rebuild, perhaps only because the source moved between two requests.
+    Doubtful,
+}
+
+impl From<Plan> for Planned {
+    fn from(plan: Plan) -> Self {
+        Self::Ready(Box::new(plan))
+    }
+}
+
 pub(in crate::plan) async fn plan(
     context: &Context<'_>,
     ahead: &Ahead,
     observed: Observation,
     diff: TimelineDiff,
     may_wait: bool,
-) -> Result<Option<Plan>> {
+    may_doubt: bool,
+) -> Result<Planned> {
     let data = TableDiff::new(observed, diff);
     let source = data.source();
     support::check_format(&source.reader, source.properties())?;
     if let Some(restore) = source.timeline().running_restore() {
         // Its intermediate snapshots may be cleaned already.
         let reason = format!("waiting for restore {} to finish", restore.id.time);
-        return Ok(Some(idle(context, Next::Wait(reason))));
+        return Ok(idle(context, Next::Wait(reason)).into());
     }
     let metadata = match MetadataTable::observe(context, ahead, &data, may_wait).await? {
-        Observed::Unfinished => return Ok(None),
+        Observed::Unfinished => return Ok(Planned::Unfinished),
         Observed::Moving => {
             let reason = "commits completed while the metadata table was listed".to_owned();
-            return Ok(Some(idle(context, Next::Recheck(reason, SETTLING_PAUSE))));
+            return Ok(idle(context, Next::Recheck(reason, SETTLING_PAUSE)).into());
         }
         Observed::Settled(metadata) => metadata,
     };
@@ -58,10 +74,12 @@ pub(in crate::plan) async fn plan(
         missing: &missing,
         ..*context
     };
-    let mut plan = match decide(context, &data, &metadata).await {
+    let mut plan = match decide(context, &data, &metadata, may_doubt).await {
         // A hold saves no cursor, so it waits for the next plan.
         Err(hold) if hold.holds() && has_news => idle(context, Next::More),
-        decided => decided?,
+        Err(problem) => return Err(problem),
+        Ok(Planned::Ready(plan)) => *plan,
+        Ok(undecided) => return Ok(undecided),
     };
     if plan.next == Next::Done || !context.depth.is_resync() {
         plan.cursor.remove(RESYNC);
@@ -81,7 +99,7 @@ pub(in crate::plan) async fn plan(
             .extend(stale_logs_warning(context, &data).await?);
     }
     plan.oldest_change = data.diff.oldest();
-    Ok(Some(plan))
+    Ok(plan.into())
 }
 
 /// Whether the next plan takes the replica's metadata table away, as the source has another or none.
@@ -99,52 +117,78 @@ pub(in crate::plan) async fn replaces_metadata_table(
     ))
 }
 
-async fn decide(context: &Context<'_>, data: &TableDiff, metadata: &MetadataTable) -> Result<Plan> {
+async fn decide(
+    context: &Context<'_>,
+    data: &TableDiff,
+    metadata: &MetadataTable,
+    may_doubt: bool,
+) -> Result<Planned> {
     let attached = metadata.attached(data);
     let mut tables = [Some(data), attached].into_iter().flatten();
     if let Some(time) = tables.find_map(TableDiff::awaited_rollback) {
         let reason = format!("waiting for rollback {time} to finish");
-        return Ok(idle(context, Next::Wait(reason)));
+        return Ok(idle(context, Next::Wait(reason)).into());
     }
     if let Some(withdrawal) = metadata.withdraw_if_wrong(context, data).await? {
-        return Ok(withdrawal);
+        return Ok(withdrawal.into());
     }
-    let reason = if context.adopting {
-        Some(RebuildReason::Adoption)
-    } else if Scan::load(context.cursor, TableRole::Data).is_some() {
-        context
-            .cursor
-            .get(REBUILD_REASON)
-            .or(Some(RebuildReason::FirstCopy))
-    } else {
-        RebuildReason::of(data).await?
+    if let Some(reason) = standing_reason(context) {
+        return Ok(rebuild(context, data, metadata, reason).await?.into());
+    }
+    let plan = match Advance::plan(context, data, attached).await? {
+        Advanced::By(plan) => carry_on(context, data, metadata, *plan).await?,
+        Advanced::Stuck(_, reason)
+            if may_doubt && reason.may_be_a_race() && has_moved(data, attached).await? =>
+        {
+            return Ok(Planned::Doubtful);
+        }
+        Advanced::Stuck(TableRole::Metadata, _) => metadata_table::detach(context, data)?,
+        Advanced::Stuck(_, reason) => rebuild(context, data, metadata, reason).await?,
     };
-    if let Some(reason) = reason {
-        return rebuild(context, data, metadata, reason).await;
+    Ok(plan.into())
+}
+
+/// Whether a timeline of the source has changed since it was observed.
+async fn has_moved(data: &TableDiff, metadata: Option<&TableDiff>) -> Result<bool> {
+    let tables = [Some(data), metadata].into_iter().flatten();
+    let looks = tables.map(TableDiff::source).map(|source| async {
+        let now = Listed::read(&source.reader, source.layout()).await?;
+        Ok(now.digest != source.listed.digest)
+    });
+    Ok(read_all(Vec::from_iter(looks)).await?.contains(&true))
+}
+
+/// The reason for a rebuild that was asked for, or has begun.
+fn standing_reason(context: &Context<'_>) -> Option<RebuildReason> {
+    if context.adopting {
+        return Some(RebuildReason::Adoption);
     }
-    if let Some(attached) = attached
-        && RebuildReason::of(attached).await?.is_some()
-    {
-        return metadata_table::detach(context, data);
-    }
-    let mut plan = match Advance::plan(context, data, attached).await? {
-        Advanced::By(plan) => *plan,
-        Advanced::Stuck(TableRole::Metadata, _) => return metadata_table::detach(context, data),
-        Advanced::Stuck(_, reason) => return rebuild(context, data, metadata, reason).await,
-    };
+    Scan::load(context.cursor, TableRole::Data)?;
+    (context.cursor.get(REBUILD_REASON)).or(Some(RebuildReason::FirstCopy))
+}
+
+/// What takes turns with an `advance`: a resync, or attaching the metadata table.
+async fn carry_on(
+    context: &Context<'_>,
+    data: &TableDiff,
+    metadata: &MetadataTable,
+    mut advance: Plan,
+) -> Result<Plan> {
     if context.intent() == Intent::AcceptLosses
-        && let Some(plan) = Resync::next(context, &mut plan).await?
+        && let Some(plan) = Resync::next(context, &mut advance).await?
     {
         return Ok(plan);
     }
-    match metadata.usable().filter(|_| attached.is_none()) {
-        None => Ok(plan),
+    match (metadata.usable(), metadata.attached(data)) {
         // Commits come first; the metadata table joins a replica that has caught up.
-        Some(usable) if is_idle(&plan) => scan_and_switch(context, data, &[usable]).await,
-        Some(_) => Ok(Plan {
+        (Some(usable), None) if is_idle(&advance) => {
+            scan_and_switch(context, data, &[usable]).await
+        }
+        (Some(_), None) => Ok(Plan {
             next: Next::More,
-            ..plan
+            ..advance
         }),
+        _ => Ok(advance),
     }
 }
 

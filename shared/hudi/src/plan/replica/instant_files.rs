@@ -43,12 +43,14 @@ pub(super) struct FileStages {
     pub progress: Option<String>,
 }
 
-/// Moves `cursor`, which is the plan's own, past these stages.
+/// Moves `cursor`, which is the plan's own, past these stages. `marked` has the data table's
+/// partitions whose marker this plan has found in the mirror.
 pub(super) async fn plan(
     context: &Context<'_>,
     (data, table): (&TableDiff, &TableDiff),
     file: &InstantFile,
     cursor: &mut Cursor,
+    marked: &mut BTreeSet<String>,
 ) -> Result<FileStages, Stop> {
     let instant = table.outer(&file.object.key);
     let position = context.cursor.get::<Position>(POSITION);
@@ -71,13 +73,19 @@ pub(super) async fn plan(
         if builds_an_index(data, file) && !files.files.is_empty() {
             return Err(stuck(RebuildReason::IndexRebuilt));
         }
+    } else if files.has_log_of_another_version && has_new_properties(data) {
+        // The table was upgraded and downgraded again, or the reverse, between two passes.
+        return Err(stuck(RebuildReason::VersionChange));
     } else if files.has_blobs {
         cursor.set(HAS_BLOBS, true);
     }
     if (files.copies()).any(|copy| context.missing.contains(&table.outer(&copy.key))) {
         return Err(stuck(RebuildReason::FileGone));
     }
-    let markers = lacking_markers(table, &files.folders, cursor).await?;
+    let markers = match table.is_metadata_table() {
+        true => lacking_index_markers(table, &files.folders, cursor).await?,
+        false => lacking_markers(table, &files.folders, marked).await?,
+    };
     let written: BTreeSet<&str> = files
         .files
         .iter()
@@ -133,26 +141,29 @@ pub(super) async fn plan(
     })
 }
 
-/// The source's markers of those partitions that the mirror has none for. Every commit writes to
-/// a metadata table's few partitions, so the cursor remembers which of them have one.
+/// The source's markers of those partitions that the mirror has none for. `marked` gains the others.
 async fn lacking_markers(
+    table: &TableDiff,
+    folders: &BTreeSet<String>,
+    marked: &mut BTreeSet<String>,
+) -> Result<Vec<Object>, Stop> {
+    let (source, doubtful) = (table.source(), folders - marked);
+    let mirror = &table.observed.mirror.reader;
+    let unmarked = partition::unmarked(mirror, source.properties(), &doubtful).await?;
+    marked.extend(&doubtful - &unmarked);
+    Ok(partition::markers(&source.reader, &unmarked).await?)
+}
+
+/// Every commit writes to a metadata table's few partitions, so the cursor remembers their markers.
+async fn lacking_index_markers(
     table: &TableDiff,
     folders: &BTreeSet<String>,
     cursor: &mut Cursor,
 ) -> Result<Vec<Object>, Stop> {
-    let mut marked = match table.is_metadata_table() {
-        true => marked_indexes(cursor),
-        false => BTreeSet::new(),
-    };
-    let (source, doubtful) = (table.source(), folders - &marked);
-    let mirror = &table.observed.mirror.reader;
-    let unmarked = partition::unmarked(mirror, source.properties(), &doubtful).await?;
-    let markers = partition::markers(&source.reader, &unmarked).await?;
-    if table.is_metadata_table() {
-        marked.extend(&doubtful - &unmarked);
-        marked.extend(markers.iter().map(|it| split_folder(&it.key).0.to_owned()));
-        set_marked_indexes(cursor, marked);
-    }
+    let mut marked = marked_indexes(cursor);
+    let markers = lacking_markers(table, folders, &mut marked).await?;
+    marked.extend(markers.iter().map(|it| split_folder(&it.key).0.to_owned()));
+    set_marked_indexes(cursor, marked);
     Ok(markers)
 }
 
@@ -181,6 +192,10 @@ async fn new_index_groups(
     };
     let placeholders = record_index::placeholders(&metadata, &prefixes, time).await?;
     Ok(placeholders.into_iter().map(copy).collect())
+}
+
+fn has_new_properties(data: &TableDiff) -> bool {
+    !(data.observed.cursor).has_properties(&data.source().file.fetched.object)
 }
 
 fn builds_an_index(data: &TableDiff, delta: &InstantFile) -> bool {

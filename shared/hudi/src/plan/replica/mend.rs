@@ -12,6 +12,7 @@ use crate::diff::observe::lost_properties;
 use crate::diff::standing::Standing;
 use crate::plan::order::set_aside_and_remove;
 use crate::step::{Step, Steps, nest};
+use crate::table::auxiliary;
 use crate::table::data_file::{DataFile, is_partition_marker};
 use crate::table::files::data_objects;
 use crate::table::layout::METADATA_TABLE;
@@ -135,11 +136,10 @@ async fn mend_auxiliary(
     set_aside_and_remove(stages, Step::RemoveLost, &diff.lost);
     // What changes with a commit is left to the plan that brings the commit.
     if !(standing.is_behind() || standing.is_writing()) {
-        let copies = diff
-            .copies
-            .iter()
-            .map(|(original, _)| Write::copy(original));
-        stages.add(Step::AuxiliaryFiles, copies);
+        // So is what Hudi rewrites at any moment, which is no damage.
+        let originals = diff.copies.iter().map(|(original, _)| original);
+        let copies = originals.filter(|it| !auxiliary::is_rewritten(&it.key));
+        stages.add(Step::AuxiliaryFiles, copies.map(Write::copy));
         set_aside_and_remove(stages, Step::RemoveUndoneFiles, &diff.undone);
     }
     Ok(())

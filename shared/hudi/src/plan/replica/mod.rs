@@ -29,5 +29,5 @@ mod table_diff;
 pub(super) use ahead::read_ahead;
 pub(super) use cursor::idle;
 pub(crate) use cursor::is_unchanged;
-pub(super) use decide::{plan, replaces_metadata_table};
+pub(super) use decide::{Planned, plan, replaces_metadata_table};
 pub(super) use mend::{Losses, Position, mend};

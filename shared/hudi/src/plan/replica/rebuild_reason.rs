@@ -7,7 +7,7 @@ use super::table_diff::TableDiff;
 use crate::diff::Undoing;
 use crate::diff::continuity::Continuity;
 use crate::diff::lineage::may_be_another_empty_table;
-use crate::table::state::{TableRole, TableState};
+use crate::table::state::TableRole;
 use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// `status` shows its text while the rebuild runs, and the checkpoint keeps the last one.
@@ -41,6 +41,14 @@ pub(super) enum RebuildReason {
 }
 
 impl RebuildReason {
+    /// A healthy source gives this reason too, if it archives or rolls back between two requests.
+    pub fn may_be_a_race(self) -> bool {
+        matches!(
+            self,
+            Self::CommitRemoved | Self::CompactionUnscheduled | Self::Gap | Self::Unreadable
+        )
+    }
+
     /// The reason that the two timelines give, if any.
     pub async fn of(table: &TableDiff) -> Result<Option<Self>> {
         let (observed, diff) = (&table.observed, &table.diff);
@@ -97,7 +105,7 @@ async fn may_have_renamed_logs(table: &TableDiff) -> Result<bool> {
         .filter(|file| file.name.action == Action::Compaction && file.needs_content())
         .collect();
     for plan in plans {
-        if was_written_since(table.source(), &plan.name.requested).await? {
+        if was_written_since(table, &plan.name.requested).await? {
             return Ok(true);
         }
     }
@@ -105,22 +113,25 @@ async fn may_have_renamed_logs(table: &TableDiff) -> Result<bool> {
 }
 
 /// A rollback of the compaction itself deletes its plan too, and follows those of later writes.
-async fn was_written_since(source: &TableState, plan: &str) -> Result<bool> {
+async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
+    let (source, mirror) = (table.source(), table.observed.mirror.timeline());
     let later = source.timeline().iter();
     let later: Vec<&Instant> = later.filter(|it| it.id.time.as_str() > plan).collect();
-    if later.iter().any(|it| it.id.action == Action::DeltaCommit) {
-        return Ok(true);
-    }
-    let mut has_rollback_logs = false;
+    let (mut has_logs, mut is_rolled_back) = (false, false);
     for instant in later {
-        if instant.id.action == Action::Rollback {
-            if Undoing::read(source, instant).await?.takes_back(plan) {
-                return Ok(false);
+        match instant.id.action {
+            // A write that the replica has not begun to copy tells by its own files if they moved.
+            Action::DeltaCommit if !is_rolled_back || mirror.get(&instant.id).is_some() => {
+                return Ok(true);
             }
-            has_rollback_logs = true;
+            Action::Rollback if !is_rolled_back => {
+                is_rolled_back = Undoing::read(source, instant).await?.takes_back(plan);
+                has_logs = !is_rolled_back;
+            }
+            _ => {}
         }
     }
-    Ok(has_rollback_logs)
+    Ok(has_logs)
 }
 
 /// Why an advance ends before its observation does.

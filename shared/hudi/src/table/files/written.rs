@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use lakemirror_avro::Leaf;
+use lakemirror_avro::{ITEM, Leaf};
 use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Transfer};
 
@@ -30,6 +30,8 @@ pub(crate) struct InstantFiles {
     pub replaced: BTreeSet<FileGroup>,
     pub has_schema_history: bool,
     pub has_blobs: bool,
+    /// It names a log as writers do on the other side of version 8 from the table's present one.
+    pub has_log_of_another_version: bool,
 }
 
 impl InstantFiles {
@@ -74,13 +76,26 @@ impl InstantFiles {
         range: Range<usize>,
     ) -> Result<Option<Self>> {
         let (mut files, mut decoder) = (Self::default(), CommitDecoder::default());
-        let mut doubtful = Vec::new();
+        let (mut doubtful, mut follows_another_commit) = (Vec::new(), false);
+        let time = file.name.requested.as_str();
         let read = walk_file(&table.reader, &file.object.key, |path, leaf| {
             if let (["extraMetadata", "schema"], Leaf::Text(schema)) = (path, leaf) {
                 files.has_blobs = has_blobs(schema);
             }
+            if let (["partitionToWriteStats", _, ITEM, "prevCommit"], Leaf::Text(previous)) =
+                (path, leaf)
+            {
+                follows_another_commit = !["", "null", time].contains(&previous);
+            }
             match decoder.visit(path, leaf) {
                 Some(Fact::Wrote(written)) => {
+                    if matches!(leaf, Leaf::End) && std::mem::take(&mut follows_another_commit) {
+                        // Below version 8 such a log has its slice's time, and from then on its own.
+                        let log = DataFile::parse(&written.path).filter(|it| it.is_log);
+                        files.has_log_of_another_version |= log.is_some_and(|it| {
+                            (it.time == time) != (table.properties().version >= 8)
+                        });
+                    }
                     if range.contains(&files.named) {
                         if !written.has_predecessor {
                             files

@@ -84,7 +84,11 @@ impl Judge {
 
         let is_restored = missed.iter().any(|(it, _)| it.kind == Kind::Restore);
         let mut conversions = record.generations[generation].conversions.iter();
-        let is_converted = conversions.any(|it| it.began < played && own.serial <= it.serial);
+        // An empty replica takes the new properties before the commits of the former version.
+        let is_converted = conversions.any(|it| {
+            let has_older_commit = missed.iter().any(|(_, life)| life.completed < it.began);
+            it.began < played && (own.serial <= it.serial || has_older_commit)
+        });
         let is_archived = |life: &Life| life.left < played && life.undone == NEVER;
         let lost_a_file = |(instant, life): &(&Instant, &Life)| {
             let mut removed = record.removed.iter();
