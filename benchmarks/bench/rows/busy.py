@@ -51,7 +51,7 @@ def busy_copy(stand: Stand) -> None:
     files = stand.size(300_000)
     kinds: dict[str, Callable[[MemoryBucket, int], Writer]] = {
         "Hudi": writers.Hudi,
-        # Its snapshots expire during the copy, but outlast one piece of it.
+        # Its snapshots expire many times over during the copy.
         "Paimon": functools.partial(writers.Paimon, retained=10),
     }
     for format_name, kind in kinds.items():

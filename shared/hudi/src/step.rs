@@ -27,6 +27,9 @@ pub(crate) enum Step {
     PartitionMarkers,
     #[strum(serialize = "data files")]
     DataFiles,
+    /// The source's cleaner may take them during a scan, which must not start over for that.
+    #[strum(serialize = "older versions of data files")]
+    SupersededFiles,
     #[strum(serialize = "rollback logs")]
     RollbackLogs,
     #[strum(serialize = "files of a new index")]
@@ -126,6 +129,7 @@ impl Step {
         use Step::*;
         StepKind::Discard(match self {
             SetAside | NoteRemovals | NoteOrder => return StepKind::Keep,
+            SupersededFiles => return StepKind::PrepareIfThere,
             RequestedFiles | InflightFiles | PendingFiles | PartitionMarkers | DataFiles
             | RollbackLogs | NewIndexFiles | AuxiliaryFiles | HistoryFiles | HistoryManifest
             | TimelineFolder | PrefetchLogs | PrefetchTimeline | MarkFinished => {

@@ -163,6 +163,8 @@ pub(crate) fn waves(stages: &[Stage]) -> impl Iterator<Item = &[Stage]> {
 pub enum StepKind {
     /// Adds objects that no reader uses yet.
     Prepare,
+    /// As `Prepare`, with copies that are skipped if the source has removed their originals.
+    PrepareIfThere,
     /// Changes what readers see.
     Publish,
     /// Puts back what the mirror should have had already. It counts as a scrub's writes do.

@@ -70,10 +70,13 @@ impl Pass<'_> {
         Ok(Landed::All)
     }
 
-    /// It is counted by itself, saves a position, or takes a copy for each file that it removes.
+    /// It saves a position, ends or is counted in its own way, or keeps each file that it removes.
     fn needs_care(&self, stage: &Stage) -> bool {
         stage.cursor.is_some()
-            || self.format.step_kind(stage) == Some(StepKind::Mend)
+            || matches!(
+                self.format.step_kind(stage),
+                Some(StepKind::Mend | StepKind::PrepareIfThere)
+            )
             || !self.writer.leaving(&stage.writes).is_empty()
     }
 
@@ -99,7 +102,10 @@ impl Pass<'_> {
             if kind == Some(StepKind::Mend) {
                 self.mended += self.writer.totals().objects() - before;
             }
-            applied?;
+            match applied {
+                Err(Halt::Missing(_)) if kind == Some(StepKind::PrepareIfThere) => {}
+                applied => applied?,
+            }
             if keeps && self.now() >= *looked + SLICE {
                 if self.source_has_moved(seen).await? {
                     return Ok(Landed::Part);

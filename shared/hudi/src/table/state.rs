@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lakemirror_engine::{Fetched, ProblemKind, Reader, Result};
 
 use super::data_file::DataFile;
-use super::layout::{HistoryFileName, Layout, METADATA_TABLE, PROPERTIES, file_name};
+use super::layout::{HistoryFileName, Layout, METADATA_TABLE, file_name};
 use super::listing::{Listed, list_archives, read_version_file};
 use super::manifest::Manifest;
 use super::properties::{Properties, PropertiesFile};
@@ -83,13 +83,11 @@ impl TableState {
         }))
     }
 
-    /// Whether the properties file is still the one that was read. A backup is taken on trust.
+    /// Whether the properties, or the backup that stood in for them, are still as they were read.
     pub async fn is_current(&self) -> Result<bool> {
-        if self.file.is_backup() {
-            return Ok(true);
-        }
-        let now = self.reader.head(PROPERTIES).await?;
-        Ok(now.is_some_and(|now| now.etag == self.file.fetched.object.etag))
+        let read = &self.file.fetched.object;
+        let now = self.reader.head(&read.key).await?;
+        Ok(now.is_some_and(|now| now.etag == read.etag))
     }
 
     pub fn properties(&self) -> &Properties {

@@ -128,6 +128,9 @@ stories! {
     a_half_applied_rollback_of_a_compaction_causes_no_rebuild: Table, crashing,
         ["version 6", "merge-on-read", "plain listing"],
         "create, commit, compact, wait, roll back, pause, commit";
+    a_compaction_of_the_metadata_table_waits_for_a_half_published_commit: Table, crashing,
+        ["index", "version 6"],
+        "create, index, index, wait, commit, pause, compact the metadata table, commit, pause, compact the metadata table";
     a_partition_that_begins_with_a_log_gets_its_marker: Table, calm,
         ["log-only groups"],
         "create, wait, commit, wait, commit, compact";

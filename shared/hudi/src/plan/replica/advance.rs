@@ -20,7 +20,7 @@ use crate::table::auxiliary::instant_of;
 use crate::table::data_file::is_partition_marker;
 use crate::table::metadata_table::Indexes;
 use crate::table::state::TableRole;
-use crate::table::timeline::{Action, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 pub(super) enum Advanced {
     By(Box<Plan>),
@@ -46,6 +46,17 @@ impl<'p> Queue<'p> {
             pending: additions.filter(|file| !file.is_completed()).collect(),
             cleans: Vec::new(),
         }
+    }
+
+    /// A pass broke off between the two, and a compaction after the deltacommit rests on the commit.
+    fn shows_delta_of(&self, commit: &InstantFile) -> bool {
+        let shown = self
+            .table
+            .observed
+            .mirror
+            .timeline()
+            .at(&commit.name.requested);
+        (shown.filter_map(Instant::completed)).any(|delta| is_delta_of(delta, commit))
     }
 
     /// A table service's plan names files of the commits before it, and a writer may run it.
@@ -222,6 +233,7 @@ impl<'a> Advance<'a> {
             while let Some(deltas) = deltas.as_mut()
                 && let Some(&own) = deltas.completions.front()
                 && !(commits.completions.iter()).any(|commit| is_delta_of(own, commit))
+                && !(commits.completions.iter()).any(|commit| deltas.shows_delta_of(commit))
             {
                 deltas.completions.pop_front();
                 self.publish(deltas, (own, None), None).await?;

@@ -1,6 +1,6 @@
 //! What the instants that completed during a scan did to the files that it has passed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lakemirror_engine::location::join_key;
 use lakemirror_engine::{Context, Object, Result, Stage, Transfer, Write};
@@ -10,7 +10,9 @@ use super::table_diff::TableDiff;
 use super::{cleaning, replaced};
 use crate::step::{Step, Steps};
 use crate::table::archive_search::ArchiveSearch;
-use crate::table::data_file::{PARTITION_MARKER, is_data_path, is_partition_marker};
+use crate::table::data_file::{
+    DataFile, FileGroup, PARTITION_MARKER, is_data_path, is_partition_marker,
+};
 use crate::table::files::InstantFiles;
 use crate::table::layout::{HistoryFileName, archive_number, file_name};
 use crate::table::metadata_table::Indexes;
@@ -23,6 +25,8 @@ pub(super) struct CatchUp<'p> {
     pub scan: Scan,
     pub command_logs: Vec<Transfer>,
     pub files: Vec<Transfer>,
+    /// Base files that a later one of those instants has rewritten.
+    pub superseded: Vec<Transfer>,
     pub markers: Vec<Object>,
     pub removals: Vec<Write>,
     /// The times of the replacecommits among those instants.
@@ -111,6 +115,7 @@ impl<'p> CatchUp<'p> {
         all.retain(|key| {
             !removed.contains(key) && (!table.is_metadata_table() || indexes.covers(key))
         });
+        let superseded = take_superseded(&mut all.files);
         if all
             .copies()
             .any(|copy| context.missing.contains(&table.outer(&copy.key)))
@@ -123,6 +128,7 @@ impl<'p> CatchUp<'p> {
             markers: partition::markers(&table.source().reader, &all.folders).await?,
             command_logs: all.command_logs,
             files: all.files,
+            superseded,
             removals,
             replacing,
         }))
@@ -142,6 +148,8 @@ impl<'p> CatchUp<'p> {
             false => now.extend(markers),
         }
         stages.add(Step::DataFiles, now.into_iter().map(Write::Copy));
+        let superseded = self.superseded.into_iter();
+        stages.add(Step::SupersededFiles, superseded.map(Write::Copy));
         switch.add(Step::RemoveSuperseded, self.removals.iter().cloned());
         if is_read {
             stages.add(
@@ -160,6 +168,19 @@ impl<'p> CatchUp<'p> {
         scan.baseline = Baseline::of(data, table);
         scan
     }
+}
+
+fn take_superseded(files: &mut Vec<Transfer>) -> Vec<Transfer> {
+    fn base(file: &Transfer) -> Option<DataFile<'_>> {
+        DataFile::parse(&file.key).filter(|it| !it.is_log)
+    }
+    let mut newest = BTreeMap::<FileGroup, String>::new();
+    for file in files.iter().filter_map(base) {
+        let time = newest.entry(file.group()).or_default();
+        *time = file.time.max(time).to_owned();
+    }
+    let is_older = |it: DataFile<'_>| it.time < newest[&it.group()].as_str();
+    (files.extract_if(.., |file| base(file).is_some_and(is_older))).collect()
 }
 
 /// An instant that completed after the scan began may be archived already, unread.

@@ -120,6 +120,8 @@ async fn next_range(
     }
     let kept = overwritten.iter().chain(&missing.set_aside);
     stages.add(Step::SetAside, kept.map(|copy| Write::set_aside(copy)));
+    let superseded = copies.extract_if(.., |copy| index.is_known_superseded(&copy.key));
+    stages.add(Step::SupersededFiles, superseded.map(Write::Copy));
     stages.add(Step::DataFiles, copies.into_iter().map(Write::Copy));
     stages.add(
         Step::PrefetchLogs,

@@ -125,6 +125,8 @@ fn prepare(catch_up: &CatchUp<'_>, auxiliary: &AuxiliaryDiff) -> Vec<Stage> {
         Step::DataFiles,
         catch_up.files.iter().cloned().map(Write::Copy),
     );
+    let superseded = catch_up.superseded.iter().cloned();
+    stages.add(Step::SupersededFiles, superseded.map(Write::Copy));
     order::set_aside(&mut stages, &catch_up.table.diff);
     // A downgrade rewrites the history, and a restore of an older commit needs the file as it was.
     let table = catch_up.table;

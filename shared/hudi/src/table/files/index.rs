@@ -180,6 +180,11 @@ impl<'a> FileIndex<'a> {
             && self.known_status(key, file) == FileStatus::Superseded
     }
 
+    /// Whether the instants that were read have replaced this file with a newer one.
+    pub fn is_known_superseded(&self, key: &str) -> bool {
+        DataFile::parse(key).is_some_and(|it| self.known_status(key, &it) == FileStatus::Superseded)
+    }
+
     /// The status of a file in the range, whether or not this table has it.
     pub async fn status(&mut self, key: &str) -> Result<FileStatus> {
         let file = DataFile::parse(key).unwrap_or_else(|| DataFile::alone(key));
