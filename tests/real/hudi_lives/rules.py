@@ -48,7 +48,8 @@ def left_behind(key: str, scope: Scope, source: Files) -> str | None:
 def kept(key: str, scope: Scope, source: Files) -> str | None:
     if key not in source and _is_superseded_history(key, source):
         return "superseded history, which a reader of the mirror may have open"
-    if key.endswith("/_version_") and _is_former_history(key, source):
+    is_rewritten = key.endswith("/_version_") or (key in source and "/.commits_.archive." in key)
+    if is_rewritten and _is_former_history(key, source):
         return "history of the former layout, as the mirror last saw it"
     if key.endswith("/_version_") and key not in source:
         has_manifest = any(it.startswith(key.replace("_version_", "manifest_")) for it in source)

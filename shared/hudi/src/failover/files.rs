@@ -120,15 +120,15 @@ async fn uncommitted_logs(
     index.read_whole_archive().await?;
     let timeline = table.timeline();
     // A restore leaves the logs that it cancels and its own, under times that no instant has. The
-    // metadata table lists them.
-    let is_restored = timeline
-        .completed()
-        .any(|it| it.id.action == Action::Restore);
+    // metadata table lists them. Below version 6 a rollback does not name the logs that it cancels
+    // either, and a compaction's plan may.
+    let has_cancelled_logs = table.properties().version < 6
+        || (timeline.completed()).any(|it| it.id.action == Action::Restore);
     let counts = |time: &String| {
         let is_unlisted = timeline.at(time).next().is_none();
         timeline.is_committed(time)
             || timeline.at(time).any(Instant::is_completed)
-            || (is_restored && is_unlisted && !follows_all(timeline, time))
+            || (has_cancelled_logs && is_unlisted && !follows_all(timeline, time))
     };
     for log in logs
         .into_iter()

@@ -38,10 +38,12 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
         in_table,
         undoings,
         hollow,
+        first_stored,
         ..
     } = reading;
     (ledger.times).retain(|time| !hollow.contains(time) || commits.contains_key(time));
     ledger.commits = commits.into_values().collect();
+    distrust_rewritten(&mut ledger.commits, &first_stored);
     cap_completions(&mut ledger.commits);
     order_late_writes(
         &mut ledger.commits,
@@ -112,6 +114,18 @@ fn is_lost(
         }
     }
     Ok(false)
+}
+
+fn distrust_rewritten(by_requested_time: &mut [Commit], first_stored: &BTreeMap<String, Time>) {
+    let times = Vec::from_iter(by_requested_time.iter().map(|it| it.requested.clone()));
+    let writes = (times.iter()).map(|time| (time.as_str(), first_stored.get(time).copied()));
+    let rewritten = late_writes::rewritten(&Vec::from_iter(writes));
+    for commit in by_requested_time {
+        if rewritten.contains(commit.requested.as_str()) {
+            let recorded = commit.completion.as_deref().and_then(parse_digits);
+            commit.completed = recorded.unwrap_or_else(|| moment(&commit.requested));
+        }
+    }
 }
 
 /// Layout V1 knows some completion times and not others. A commit without one is placed by its
@@ -191,6 +205,8 @@ struct Reading {
     in_table: BTreeSet<String>,
     /// Those that an archive has without their content. Only their files tell what they wrote.
     hollow: BTreeSet<String>,
+    /// When each requested file was stored, on the writer's clock.
+    first_stored: BTreeMap<String, Time>,
     undoings: Vec<Undoing>,
     content: Content,
     /// The archive that is being read: its key, Hudi's key for it, and whether it is the table's.
@@ -214,6 +230,10 @@ impl Reading {
         let offset = observed_offset(&timeline, Time::MIN_UTC);
         let offset = offset.filter(|_| reader.location().bucket().is_none());
         for (name, held) in &records.instants {
+            if name.state == State::Requested && is_in_table(held) {
+                let stored = offset.and_then(|it| held.object.modified.checked_add_signed(it));
+                (self.first_stored).extend(stored.map(|it| (name.requested.clone(), it)));
+            }
             if name.state == State::Completed && matters(&name.action) {
                 let spooled = reader.spool(&held.object.key);
                 reads.push(async move { spooled.await.map(|spooled| (name, held, spooled)) });
@@ -363,6 +383,10 @@ impl Reading {
 impl Visitor for Reading {
     fn wants(&self, _requested: &str, action: &Action) -> bool {
         matters(action)
+    }
+
+    fn requested_file(&mut self, requested: &str, stored: &str) {
+        (self.first_stored).extend(parse_digits(stored).map(|it| (requested.to_owned(), it)));
     }
 
     fn completed_file(&mut self, _bytes: &[u8]) {

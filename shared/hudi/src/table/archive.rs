@@ -33,6 +33,9 @@ pub(crate) trait Visitor {
     /// Hears a history row's content, if that is the completed file byte for byte.
     fn completed_file(&mut self, _bytes: &[u8]) {}
 
+    /// When a V1 instant's requested file was stored, on the writer's clock.
+    fn requested_file(&mut self, _requested: &str, _stored: &str) {}
+
     fn leaf(&mut self, path: &[&str], leaf: Leaf<'_>);
 
     /// `content` is `None` if it has none, or if it was not wanted.
@@ -80,6 +83,9 @@ fn visit_blocks(file: Spooled, visitor: &mut impl Visitor) -> Result<(), Malform
         }
         ([], Leaf::End) => {
             let entry = std::mem::take(&mut entry);
+            if let (Some(State::Requested), Some(stored)) = (entry.state, &entry.transition) {
+                visitor.requested_file(&entry.requested, stored);
+            }
             let instant = ArchivedInstant {
                 requested: &entry.requested,
                 completion: entry

@@ -3,7 +3,11 @@
 //! Layout V1 has a completion's time only as its file's modification time, which a copy in a bucket
 //! and an archival lose. So a replica has an empty note for each late write, and a restore reads those.
 
-use lakemirror_engine::{Reader, Result};
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+use lakemirror_engine::history::parse_digits;
+use lakemirror_engine::{Reader, Result, Time};
 
 use super::timeline::{InstantFile, Timeline};
 
@@ -21,8 +25,41 @@ impl LateWrite {
     }
 }
 
-pub(crate) fn of(timeline: &Timeline) -> Vec<LateWrite> {
-    let is_write = |file: &&InstantFile| file.is_completed() && file.name.action.is_write();
+/// The writes whose files a downgrade wrote again, in any order, so that their times say nothing.
+/// Each was first stored only after the next had begun, which a slow writer does not do in a row.
+///
+/// `writes` are in requested order, each with the time of its first file on the writer's clock.
+pub(crate) fn rewritten<'t>(writes: &[(&'t str, Option<Time>)]) -> BTreeSet<&'t str> {
+    let is_late = |place: usize| {
+        let next = writes
+            .get(place + 1)
+            .and_then(|(time, _)| parse_digits(time));
+        next.is_some_and(|next| writes[place].1 > Some(next))
+    };
+    let is_in_a_row = |place: usize| place == 0 || is_late(place - 1) || is_late(place + 1);
+    let places = (0..writes.len()).filter(|place| is_late(*place) && is_in_a_row(*place));
+    places.map(|place| writes[place].0).collect()
+}
+
+/// `offset` is that of the writer's clock from UTC.
+pub(crate) fn of(timeline: &Timeline, offset: TimeDelta) -> Vec<LateWrite> {
+    let begun = timeline
+        .iter()
+        .filter(|it| it.id.action.is_write())
+        .map(|write| {
+            let first = write.files.iter().map(|file| file.object.modified).min();
+            (
+                write.id.time.as_str(),
+                first.and_then(|it| it.checked_add_signed(offset)),
+            )
+        });
+    let rewritten = rewritten(&Vec::from_iter(begun));
+    let is_write = |file: &&InstantFile| {
+        let name = &file.name;
+        file.is_completed()
+            && name.action.is_write()
+            && !rewritten.contains(name.requested.as_str())
+    };
     let mut writes: Vec<&InstantFile> = timeline.files().filter(is_write).collect();
     writes.sort_by_key(|file| file.completion_order());
     let (mut late, mut newest) = (Vec::new(), "");
@@ -45,4 +82,21 @@ pub(crate) async fn noted(mirror: &Reader) -> Result<Vec<LateWrite>> {
         Some(LateWrite { time, follows })
     });
     Ok(parsed.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_downgrade_is_told_from_one_slow_writer() {
+        let times = [10, 20, 30, 40].map(|second| format!("202601010000{second}000"));
+        let rewritten_of = |stored: [u32; 4]| {
+            let stored = stored.map(|second| parse_digits(&format!("202601010000{second}000")));
+            let writes = Vec::from_iter(times.iter().map(String::as_str).zip(stored));
+            Vec::from_iter(rewritten(&writes).into_iter().map(|time| &time[12..14]))
+        };
+        assert_eq!(rewritten_of([36, 35, 37, 40]), ["10", "20"]);
+        assert!(rewritten_of([10, 31, 30, 40]).is_empty());
+    }
 }

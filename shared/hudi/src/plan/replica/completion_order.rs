@@ -11,10 +11,10 @@ use crate::table::writer_clock::observed_offset;
 pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
     let (mut stages, source) = (Vec::new(), data.source());
     // In a table that was itself copied or converted, the files' times say nothing.
-    let is_telling = source.layout().is_v1()
+    if source.layout().is_v1()
         && !data.observed.switches_layout()
-        && observed_offset(source.timeline(), Time::MIN_UTC).is_some();
-    if is_telling {
+        && let Some(offset) = observed_offset(source.timeline(), Time::MIN_UTC)
+    {
         let completions = data.diff.completions();
         let is_new = |late: &LateWrite| completions.iter().any(|it| it.name.requested == late.time);
         let note = |late: LateWrite| Write::Put {
@@ -22,7 +22,7 @@ pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
             bytes: Default::default(),
             condition: Condition::Always,
         };
-        let late = late_writes::of(source.timeline()).into_iter();
+        let late = late_writes::of(source.timeline(), offset).into_iter();
         stages.add(Step::NoteOrder, late.filter(is_new).map(note));
     }
     stages
