@@ -127,3 +127,24 @@ def test_overlapping_commits_keep_their_order_once_they_are_archived(lakemirror,
     replica = followed(lakemirror, tmp_path, "v5_overlap_then_archival")
     points = [it["id"][-3:] for it in backups.listed(lakemirror, replica)]
     assert points.index("794") + 1 == points.index("688")
+
+
+def test_a_downgrade_does_not_reorder_the_points(lakemirror, tmp_path):
+    follow(tmp_path, "hudi", "v9_downgrade_rewrites_the_timeline", "table")
+    [replica] = tmp_path.glob("table-of-*")
+    points = [it["id"] for it in backups.listed(lakemirror, replica)]
+    assert len(points) > 4 and points in (sorted(points), sorted(points, reverse=True))
+
+
+def test_a_restore_has_the_logs_of_an_unscheduled_compaction(lakemirror, tmp_path):
+    """Hudi 1.x leaves their names, and reads them on top of a later base file."""
+    replica = followed(lakemirror, tmp_path, "v6_logs_of_an_unscheduled_compaction")
+    lakemirror("restore", replica, tmp_path / "then", "--as-of", "20270101220712619")
+    [stranded] = replica.glob("host=x/place=nairobi/.*_20270101220712512.log.*")
+    [restored] = (tmp_path / "then").glob("host=x/place=nairobi/.*_20270101220712619.log.*")
+    assert restored.read_bytes() == stranded.read_bytes()
+
+
+def test_a_failed_log_that_its_rollback_does_not_name_is_copied(lakemirror, tmp_path):
+    replica = followed(lakemirror, tmp_path, "v6_rollback_names_no_failed_log")
+    assert list(replica.rglob("*_20270101221509134.log.2_0-0-0*"))

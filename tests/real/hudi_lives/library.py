@@ -12,7 +12,7 @@ from typing import Any
 from py4j.protocol import Py4JJavaError
 from recording import Op
 
-from hudi_lives import reader, scripts, settings, spark
+from hudi_lives import faults, reader, scripts, settings, spark
 from hudi_lives.jvm import Jvm, explain
 from hudi_lives.writer import LONG, Writer
 from referee import coverage
@@ -20,7 +20,6 @@ from referee.contract import Answer, Library, LibraryFault, Scope, Script, Setti
 
 RELEASES = ("0.12.3", "0.13.1", *["0.15.0"] * 4, *["1.1.1"] * 5, *["1.2.0"] * 5)
 UNFINISHED = {"begin", "begin_rescale"}
-OLD_INSTANT = re.compile(r"(.*\.hoodie/)\d+\.(commit|deltacommit|replacecommit|clean|rollback)")
 REWRITING = {"restore", "change_version", "change_type", "unschedule_compaction"}
 
 
@@ -55,7 +54,8 @@ class Hudi:
         writer = Writer(self._jvm, script.settings, table.name)
         steps = [self._perform(writer, dict(operation)) for operation in script.operations]
         _check_versions(script, steps)
-        _check_archives(steps)
+        faults.check_archives(steps)
+        faults.check_rollbacks(steps)
         (rows,) = reader.read(writer.jvm, writer.base, "table", only="rows by listing").values()
         if isinstance(rows, list):
             kept = {f"t{trip}" for trip in scripts.sure_trips(script.operations)}
@@ -117,6 +117,12 @@ class Hudi:
             raise LibraryFault(f"Hudi reads {first} by the metadata table, and {second} by listing")
         return [(row["id"], row["fare"]) for row in first]
 
+    def _check_metadata_table(self, writer: Writer) -> None:
+        """A restore can take a log from it that a commit needs. A mirror is right to warn of that."""
+        first, second = reader.read(writer.jvm, writer.base, "table", only="file slices").values()
+        if isinstance(first, list) and isinstance(second, list) and first != second:
+            raise LibraryFault(f"Hudi lists {first} by the metadata table, and {second} by listing")
+
     def _perform(self, writer: Writer, operation: scripts.Operation) -> Step:
         name, death = operation.pop("do"), operation.pop("die", None)
         label, recreates = operation.pop("label", name), operation.pop("recreates", False)
@@ -133,6 +139,8 @@ class Hudi:
         journal = writer.jvm.bucket.drain()
         if failure and not died:
             raise LibraryFault(f"{name} on {writer.jvm.release}: {failure}")
+        if name == "restore":
+            self._check_metadata_table(writer)
         ops = []
         for line in journal.splitlines():
             _, path, *put = line.split("\t")
@@ -146,18 +154,6 @@ class Hudi:
             rewrites=name in REWRITING,
             recreates=recreates,
         )
-
-
-def _check_archives(steps: list[Step]) -> None:
-    """The old layout's archiver deletes instants before it closes their archive. If it dies in
-    between, the table has lost them, and a mirror is right to say so."""
-    for step in (it for it in steps if it.unfinished):
-        written = [op.key for op in step.ops if op.data is not None]
-        deleted = (OLD_INSTANT.fullmatch(op.key) for op in step.ops if op.data is None)
-        for instant in filter(None, deleted):
-            record = re.compile(rf"{re.escape(instant[1])}(\w+/\.commits_\.archive|\d+\.rollback)")
-            if not any(map(record.match, written)):
-                raise LibraryFault(f"Hudi died while archiving, and has lost {instant[0]}")
 
 
 def _check_versions(script: Script, steps: list[Step]) -> None:

@@ -11,14 +11,13 @@ use lakemirror_engine::verification::KeyRange;
 use lakemirror_engine::{Object, Problem, Result};
 
 use crate::codec::clean_plan;
-use crate::codec::log_blocks::block_instants;
 use crate::table::data_file::key_in_partition;
-use crate::table::files::{FILES_PER_RANGE, FileIndex, Holder, data_objects};
+use crate::table::files::{FILES_PER_RANGE, FileIndex, Holder, data_objects, is_failed_log};
 use crate::table::instant::walk_file;
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
 use crate::table::state::TableState;
-use crate::table::timeline::{Action, Instant, InstantFile, Timeline};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// Keys are relative to the data table or the metadata table, whichever was searched.
 #[derive(Default)]
@@ -118,38 +117,12 @@ async fn uncommitted_logs(
     }
     let mut index = FileIndex::read(table, range, Holder::Mirror).await?;
     index.read_whole_archive().await?;
-    let timeline = table.timeline();
-    // A restore leaves the logs that it cancels and its own, under times that no instant has. The
-    // metadata table lists them. Below version 6 a rollback does not name the logs that it cancels
-    // either, and a compaction's plan may.
-    let has_cancelled_logs = table.properties().version < 6
-        || (timeline.completed()).any(|it| it.id.action == Action::Restore);
-    let counts = |time: &String| {
-        let is_unlisted = timeline.at(time).next().is_none();
-        timeline.is_committed(time)
-            || timeline.at(time).any(Instant::is_completed)
-            || (has_cancelled_logs && is_unlisted && !follows_all(timeline, time))
-    };
-    for log in logs
-        .into_iter()
-        .filter(|log| index.named(&log.key).is_none())
-    {
-        let times = table
-            .reader
-            .spool(&log.key)
-            .await?
-            .map(|it| block_instants(it.into_read()));
-        if matches!(times, Some(Ok(times)) if !times.is_empty() && !times.iter().any(counts)) {
+    for log in logs {
+        if index.named(&log.key).is_none() && is_failed_log(table, &log.key).await? {
             uncommitted.push(log.clone());
         }
     }
     Ok(uncommitted)
-}
-
-/// A restore's own rollbacks have later times than the restore.
-fn follows_all(timeline: &Timeline, time: &str) -> bool {
-    let newest = timeline.completed().last();
-    newest.is_none_or(|it| it.id.action != Action::Restore && it.id.time.as_str() < time)
 }
 
 /// The pending files that a completed clean or rollback lacks, in the order to put them. Hudi

@@ -24,6 +24,8 @@ pub(super) struct File {
     pub previous: Option<String>,
     /// Where the mirror has it.
     pub copy: Option<Transfer>,
+    /// A log that still carries the time of an unscheduled compaction, as Hudi 1.x leaves it.
+    pub is_stranded: bool,
 }
 
 impl File {

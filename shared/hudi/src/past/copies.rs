@@ -10,6 +10,7 @@ use lakemirror_engine::{Result, Time, Transfer};
 
 use super::commit::{Change, Commit, File};
 use super::ledger::Ledger;
+use super::records::{Records, is_in_table};
 use super::slices::Slices;
 use crate::codec::log_blocks::block_instants;
 use crate::table::data_file::{DataFile, is_data_path};
@@ -17,7 +18,21 @@ use crate::table::data_file::{DataFile, is_data_path};
 /// A pass on another machine may run this far behind the clock of the one that restores.
 const CLOCK_SLACK: TimeDelta = TimeDelta::minutes(1);
 
-pub(super) async fn find(ledger: &mut Ledger, holdings: &Holdings, is_current: bool) -> Result<()> {
+pub(super) async fn find(
+    ledger: &mut Ledger,
+    holdings: &Holdings,
+    records: &Records,
+) -> Result<()> {
+    let is_current = records.generation == holdings.generation;
+    let first_active = records.first_active_write().filter(|_| is_current);
+    let in_table = records
+        .instants
+        .iter()
+        .filter(|(_, held)| is_in_table(held));
+    let mut known = BTreeSet::from_iter(in_table.map(|(name, _)| name.requested.clone()));
+    known.extend(ledger.commits.iter().map(|it| it.requested.clone()));
+    let is_unscheduled =
+        |time: &str| first_active.is_some_and(|first| first < time) && !known.contains(time);
     let unexplained = match is_current {
         true => cleaned_without_a_cause(ledger, holdings)?,
         false => BTreeSet::new(),
@@ -32,6 +47,10 @@ pub(super) async fn find(ledger: &mut Ledger, holdings: &Holdings, is_current: b
                     && (unexplained.is_empty() || !unexplained.contains(&fingerprint(&file.key)))
                 {
                     file.copy = copy_of(file, commit, holdings).await?;
+                    file.is_stranded = file.copy.as_ref().is_some_and(|it| it.key == file.key)
+                        && DataFile::parse(&file.key).is_some_and(|log| {
+                            log.is_log && log.time != commit.requested && is_unscheduled(log.time)
+                        });
                 }
             }
             chunks.push(found.push(&changes));

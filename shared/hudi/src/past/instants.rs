@@ -417,7 +417,7 @@ impl Visitor for Reading {
                 key: written.path,
                 size: written.size,
                 previous,
-                copy: None,
+                ..File::default()
             }),
             // `resetFileGroupsReplaced` takes the partition as it is spelled, so such a group stays.
             Some(Fact::Replaced(_)) if path.get(1).is_some_and(|it| it.ends_with('/')) => return,

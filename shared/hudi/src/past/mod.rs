@@ -36,7 +36,7 @@ pub(crate) async fn read(
     };
     let mut ledger = instants::read(&holdings, &records).await?;
     unrecorded::add(&mut ledger, &holdings, &records)?;
-    copies::find(&mut ledger, &holdings, generation == holdings.generation).await?;
+    copies::find(&mut ledger, &holdings, &records).await?;
     let (mut points, mut commits) = (Vec::new(), Vec::new());
     let mut follows_gap = false;
     for (index, commit) in ledger.commits.iter().enumerate() {

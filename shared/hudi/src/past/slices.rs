@@ -22,6 +22,7 @@ pub(super) struct Stamp(u64);
 
 impl Stamp {
     const NONE: Self = Self(0);
+    const LAST: Self = Self(u64::MAX);
 
     /// The digits, filled up with zeros, and then how many they were.
     pub fn of(time: &str) -> Self {
@@ -122,7 +123,7 @@ impl Slices {
                     .entry(group_id(file.folder, file.file_id))
                     .or_insert(new);
                 self.tally.count(group, -1);
-                let (time, order) = (Stamp::of(file.time), order(&file, commit));
+                let (time, order) = (Stamp::of(file.time), order(&written, commit));
                 let is_own = file.time == commit.requested;
                 // A log that is named after a pending clustering is not read before that completes.
                 let starts_slice =
@@ -165,7 +166,7 @@ impl Slices {
                     let file = parse(&written.key);
                     let group = self.groups.get(&group_id(file.folder, file.file_id));
                     let group = group
-                        .filter(|it| it.born as usize <= *index && it.has(order(&file, commit)));
+                        .filter(|it| it.born as usize <= *index && it.has(order(&written, commit)));
                     if let Some(group) = group
                         && (!file.is_log || taken.insert(fingerprint(&written.key)))
                     {
@@ -184,7 +185,12 @@ fn parse(key: &str) -> DataFile<'_> {
 
 /// The time that decides which slice a file is in. From version 8 on, a log joins the newest base
 /// file that was requested before its commit completed (`HoodieFileGroup.getBaseInstantTime`).
-fn order(file: &DataFile<'_>, commit: &Commit) -> Stamp {
+/// There a log without an instant joins the newest slice, until archival passes its time.
+fn order(written: &File, commit: &Commit) -> Stamp {
+    if written.is_stranded {
+        return Stamp::LAST;
+    }
+    let file = parse(&written.key);
     let completion = commit.completion.as_deref();
     let completion = completion.filter(|_| file.is_log && file.time == commit.requested);
     Stamp::of(completion.map_or(file.time, |it| it.max(file.time)))

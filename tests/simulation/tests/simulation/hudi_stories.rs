@@ -33,6 +33,12 @@ fn slow(faults: &mut Faults) {
     (faults.slow_request, faults.time_limit) = (100, Duration::from_secs(60));
 }
 
+/// Each plan ends after one instant.
+fn piecemeal(faults: &mut Faults) {
+    calm(faults);
+    faults.settings.files_per_plan = std::num::NonZeroUsize::MIN;
+}
+
 /// Only some of the events of an operation arrive.
 fn lossy(faults: &mut Faults) {
     calm(faults);
@@ -131,6 +137,9 @@ stories! {
     a_compaction_of_the_metadata_table_waits_for_a_half_published_commit: Table, crashing,
         ["index", "version 6"],
         "create, index, index, wait, commit, pause, compact the metadata table, commit, pause, compact the metadata table";
+    an_index_that_was_built_again_shows_no_commit_that_it_lacks: Table, piecemeal,
+        ["index", "version 9"],
+        "create, commit, index, wait, hurry, index, commit, commit, index";
     a_partition_that_begins_with_a_log_gets_its_marker: Table, calm,
         ["log-only groups"],
         "create, wait, commit, wait, commit, compact";

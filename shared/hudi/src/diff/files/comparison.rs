@@ -10,11 +10,11 @@ use super::judgement::{FileFindings, Judgement, Mend, faulty, not_yet_copied, no
 use super::markers;
 use crate::diff::standing::Standing;
 use crate::table::data_file::{DataFile, is_partition_marker};
-use crate::table::files::{FileIndex, FileStatus, Holder, Named};
+use crate::table::files::{FileIndex, FileStatus, Holder, Named, is_failed_log};
 use crate::table::layout::file_name;
 use crate::table::objects::DataObject;
 use crate::table::state::TableState;
-use crate::table::timeline::Action;
+use crate::table::timeline::{Action, is_initial};
 
 /// Reads that wait their turn take memory too.
 const READS_AT_ONCE: usize = 1024;
@@ -157,7 +157,10 @@ impl<'a> Judge<'a> {
                 && index.is_whole()
                 && !index.knows_group(&file) =>
             {
-                let is_covered = index.covers(&file) && !self.standing.was_downgraded();
+                // Hudi uses the first times again, and archives each of them only once.
+                let is_covered = index.covers(&file)
+                    && !self.standing.was_downgraded()
+                    && !is_initial(file.time);
                 let verdict = if is_covered { verdict } else { Note };
                 let detail = "no commit names it, yet readers take it for committed";
                 faulty(verdict, Extra, detail, Mend::Nothing)
@@ -228,6 +231,10 @@ impl<'a> Judge<'a> {
                 true if standing.is_writing() => uncommitted("no completed instant names it"),
                 _ if !standing.mirror.counts(&file) || !standing.serves(key) => not_yet_copied(),
                 _ if source.is_placeholder(&file) && standing.is_behind() => not_yet_copied(),
+                // `ListingBasedRollbackStrategy` of Hudi 1.x can overlook a failed write's log.
+                true if is_failed_log(source, key).await? => {
+                    uncommitted("only a failed write has blocks in it")
+                }
                 _ => faulty(
                     MirrorDamage,
                     Missing,

@@ -199,6 +199,12 @@ impl<'a> Advance<'a> {
         metadata: &TableDiff,
         is_thorough: bool,
     ) -> Result<(), Stop> {
+        if indexes::offers_a_rebuilt_one(self.data, metadata).await? {
+            return Err(Stop::Stuck(
+                TableRole::Metadata,
+                RebuildReason::IndexRebuilt,
+            ));
+        }
         let (source, kept) = (self.data.source(), indexes::kept(self.data));
         let marked = &marked_indexes(&self.plan.cursor) & &kept.available;
         set_marked_indexes(&mut self.plan.cursor, marked);

@@ -8,10 +8,12 @@ use lakemirror_engine::{Fetched, Object, Problem, Reader, Result, Stage, Write};
 
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
-use crate::table::data_file::is_data_path;
+use crate::table::data_file::{is_data_path, logical_partition};
+use crate::table::files::InstantFiles;
 use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
+use crate::table::timeline::{Action, InstantFile, is_initial};
 
 /// The replica's indexes that the source still has, in the same state or further on.
 pub(super) fn kept(data: &TableDiff) -> Indexes {
@@ -22,6 +24,30 @@ pub(super) fn kept(data: &TableDiff) -> Indexes {
         .retain(|index| source.available.contains(index));
     kept.inflight.retain(|index| source.covers(index));
     kept
+}
+
+/// Whether an index that the replica offers was dropped and built again since. It lacks the commits
+/// in between, so none of them may show with it.
+pub(super) async fn offers_a_rebuilt_one(data: &TableDiff, metadata: &TableDiff) -> Result<bool> {
+    let offered = kept(data).available;
+    for delta in metadata.diff.completions() {
+        if builds_an_index(data, delta)
+            && let Some(files) = InstantFiles::of(metadata.source(), delta, 0..usize::MAX).await?
+            && (files.copies()).any(|it| offered.contains(logical_partition(&it.key)))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn builds_an_index(data: &TableDiff, delta: &InstantFile) -> bool {
+    let time = &delta.name.requested;
+    let instants = data.source_timeline().iter();
+    let mut indexers = instants.filter(|it| it.id.action == Action::Indexing);
+    // Version 6 appends three digits to the indexer's time.
+    delta.name.action == Action::DeltaCommit
+        && (is_initial(time) || indexers.any(|it| time.starts_with(&it.id.time)))
 }
 
 /// The first page of whatever the mirror holds of a metadata table.

@@ -14,7 +14,7 @@ use crate::table::data_file::{FileGroup, logical_partition, split_folder};
 use crate::table::files::{InstantFiles, record_index};
 use crate::table::layout::METADATA_TABLE;
 use crate::table::partition;
-use crate::table::timeline::{Action, InstantFile, is_initial};
+use crate::table::timeline::{Action, InstantFile};
 
 pub(super) const POSITION: &str = "commit";
 /// A large commit saves its position after this many files.
@@ -69,10 +69,6 @@ pub(super) async fn plan(
         let offered = indexes::kept(data).available;
         files.retain(|key| offered.contains(logical_partition(key)));
         files.folders.retain(|index| offered.contains(index));
-        // An index was dropped and built again between two passes.
-        if builds_an_index(data, file) && !files.files.is_empty() {
-            return Err(stuck(RebuildReason::IndexRebuilt));
-        }
     } else if files.has_log_of_another_version && has_new_properties(data) {
         // The table was upgraded and downgraded again, or the reverse, between two passes.
         return Err(stuck(RebuildReason::VersionChange));
@@ -196,13 +192,4 @@ async fn new_index_groups(
 
 fn has_new_properties(data: &TableDiff) -> bool {
     !(data.observed.cursor).has_properties(&data.source().file.fetched.object)
-}
-
-fn builds_an_index(data: &TableDiff, delta: &InstantFile) -> bool {
-    let time = &delta.name.requested;
-    let instants = data.source_timeline().iter();
-    let mut indexers = instants.filter(|it| it.id.action == Action::Indexing);
-    // Version 6 appends three digits to the indexer's time.
-    delta.name.action == Action::DeltaCommit
-        && (is_initial(time) || indexers.any(|it| time.starts_with(&it.id.time)))
 }

@@ -7,7 +7,9 @@ use super::table_diff::TableDiff;
 use crate::diff::Undoing;
 use crate::diff::continuity::Continuity;
 use crate::diff::lineage::may_be_another_empty_table;
-use crate::table::state::TableRole;
+use crate::table::data_file::DataFile;
+use crate::table::files::InstantFiles;
+use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile};
 
 /// `status` shows its text while the rebuild runs, and the checkpoint keeps the last one.
@@ -121,7 +123,11 @@ async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
     for instant in later {
         match instant.id.action {
             // A write that the replica has not begun to copy tells by its own files if they moved.
-            Action::DeltaCommit if !is_rolled_back || mirror.get(&instant.id).is_some() => {
+            Action::DeltaCommit if !is_rolled_back => return Ok(true),
+            Action::DeltaCommit
+                if mirror.get(&instant.id).is_some()
+                    && has_log_of(source, instant, plan).await? =>
+            {
                 return Ok(true);
             }
             Action::Rollback if !is_rolled_back => {
@@ -132,6 +138,15 @@ async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
         }
     }
     Ok(has_logs)
+}
+
+async fn has_log_of(source: &TableState, write: &Instant, plan: &str) -> Result<bool> {
+    let Some(file) = write.completed() else {
+        return Ok(false);
+    };
+    let files = InstantFiles::of(source, file, 0..usize::MAX).await?;
+    let is_its = |key: &str| DataFile::parse(key).is_some_and(|it| it.time == plan);
+    Ok(files.is_none_or(|it| it.copies().any(|copy| is_its(&copy.key))))
 }
 
 /// Why an advance ends before its observation does.

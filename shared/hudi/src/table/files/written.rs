@@ -55,9 +55,7 @@ impl InstantFiles {
         if table.is_metadata_table() && file.name.action == Action::DeltaCommit {
             files.find_placeholders(table, &file.name.requested).await?;
         }
-        if table.properties().version < 6 {
-            files.find_failed_logs(table).await?;
-        }
+        files.find_failed_logs(table).await?;
         Ok(Some(files))
     }
 
@@ -173,13 +171,13 @@ impl InstantFiles {
         Ok(())
     }
 
-    /// Before version 6 a rollback names its own logs, and not those that they cancel.
+    /// Before version 6, or by listing, a rollback names its own logs and not those that they cancel.
     async fn find_failed_logs(&mut self, table: &TableState) -> Result<()> {
+        let named = self.files.iter().filter_map(|it| log_version(&it.key));
+        let named = BTreeSet::from_iter(named.map(|(slice, _)| slice));
+        let commands = (self.command_logs.iter()).filter_map(|it| log_version(&it.key));
         let mut cancelled = Vec::new();
-        for command in &self.command_logs {
-            let Some((slice, version)) = log_version(&command.key) else {
-                continue;
-            };
+        for (slice, version) in commands.filter(|(slice, _)| !named.contains(slice)) {
             let mut logs = table.reader.objects(slice).await?;
             logs.retain(|it| {
                 log_version(&it.key).is_some_and(|log| log.0 == slice && log.1 < version)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lakemirror_avro::{ITEM, Leaf};
 
-use crate::table::data_file::key_in_partition;
+use crate::table::data_file::{DataFile, key_in_partition};
 
 /// Gathered from a plan or from completed metadata, of a rollback or a restore.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,10 +66,11 @@ impl RolledBack {
                     "logFilesFromFailedCommit" => &mut self.failed_logs,
                     _ => return,
                 };
-                logs.insert(
-                    key_in_partition(partition, path),
-                    size.try_into().unwrap_or(0),
-                );
+                // A rollback by listing in Hudi 1.2 gives the table's own path for a failed log.
+                let key = key_in_partition(partition, path);
+                if DataFile::parse(&key).is_some() {
+                    logs.insert(key, size.try_into().unwrap_or(0));
+                }
             }
             _ => {}
         }

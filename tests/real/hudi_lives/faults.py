@@ -1,0 +1,59 @@
+"""Damage that Hudi does to its own table, told from its requests alone. Such a table is no life."""
+
+import re
+
+from recording import files_after
+
+from referee.contract import LibraryFault, Step
+
+OLD_INSTANT = re.compile(r"(.*\.hoodie/)\d+\.(commit|deltacommit|replacecommit|clean|rollback)")
+WRITE = re.compile(r"\.hoodie/(?:timeline/)?(\d+)(?:_\d+)?\.(?:delta|replace)?commit")
+BASE_FILE = re.compile(r"(?!\.hoodie/).*_(\d+)\.(?:parquet|orc|hfile)")
+LOG = re.compile(r"(?!\.hoodie/)(.*\.log\.)\d+_[\d-]+")
+ROLLBACK = re.compile(r"\.hoodie/\d+\.rollback")
+
+
+def check_archives(steps: list[Step]) -> None:
+    """The old layout's archiver deletes instants before it closes their archive. If it dies in
+    between, the table has lost them, and a mirror is right to say so."""
+    for step in (it for it in steps if it.unfinished):
+        written = _written(step)
+        for instant in filter(None, map(OLD_INSTANT.fullmatch, _deleted(step))):
+            record = re.compile(rf"{re.escape(instant[1])}(\w+/\.commits_\.archive|\d+\.rollback)")
+            if not any(map(record.match, written)):
+                raise LibraryFault(f"Hudi died while archiving, and has lost {instant[0]}")
+
+
+def check_rollbacks(steps: list[Step]) -> None:
+    """A rollback by listing can overlook files. Hudi reads their rows once archival has passed them."""
+    for number, step in enumerate(steps[1:], 1):
+        suspects = _base_files_undone(step, steps[:number]) + _logs_not_cancelled(step, steps[number - 1])
+        present = files_after([op for it in steps[: number + 1] for op in it.ops]) if suspects else {}
+        if left := [key for key in suspects if key in present]:
+            raise LibraryFault(f"Hudi's rollback has left {left}")
+
+
+def _base_files_undone(step: Step, earlier: list[Step]) -> list[str]:
+    if step.label not in ("restore", "roll_back_last"):
+        return []
+    undone = {found[1] for found in map(WRITE.fullmatch, _deleted(step)) if found}
+    files = (BASE_FILE.fullmatch(key) for it in earlier for key in _written(it))
+    return [found[0] for found in files if found and found[1] in undone]
+
+
+def _logs_not_cancelled(step: Step, failed: Step) -> list[str]:
+    """Below version 8 a rollback keeps a failed write's logs, and adds one to each of their slices."""
+    written = _written(step)
+    ends = [place for place, key in enumerate(written) if ROLLBACK.fullmatch(key)]
+    if not (failed.unfinished and ends) or any(map(WRITE.fullmatch, _written(failed))):
+        return []
+    logs = filter(None, map(LOG.fullmatch, _written(failed)))
+    return [log[0] for log in logs if not any(key.startswith(log[1]) for key in written[: ends[0]])]
+
+
+def _written(step: Step) -> list[str]:
+    return [op.key for op in step.ops if op.data is not None]
+
+
+def _deleted(step: Step) -> list[str]:
+    return [op.key for op in step.ops if op.data is None]
