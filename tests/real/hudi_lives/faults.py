@@ -11,6 +11,8 @@ WRITE = re.compile(r"\.hoodie/(?:timeline/)?(\d+)(?:_\d+)?\.(?:delta|replace)?co
 BASE_FILE = re.compile(r"(?!\.hoodie/).*_(\d+)\.(?:parquet|orc|hfile)")
 LOG = re.compile(r"(?!\.hoodie/)(.*\.log\.)\d+_[\d-]+")
 ROLLBACK = re.compile(r"\.hoodie/\d+\.rollback")
+INDEX_LOG = re.compile(r"\.hoodie/metadata/\w+/\..*\.log\.\d+_[\d-]+")
+INDEX_COMMIT = re.compile(r"\.hoodie/metadata/\.hoodie/\d+\.deltacommit")
 
 
 def check_archives(steps: list[Step]) -> None:
@@ -27,10 +29,26 @@ def check_archives(steps: list[Step]) -> None:
 def check_rollbacks(steps: list[Step]) -> None:
     """A rollback by listing can overlook files. Hudi reads their rows once archival has passed them."""
     for number, step in enumerate(steps[1:], 1):
-        suspects = _base_files_undone(step, steps[:number]) + _logs_not_cancelled(step, steps[number - 1])
+        suspects = _base_files_undone(step, steps[:number]) + _logs_not_cancelled(
+            step, steps[number - 1]
+        )
         present = files_after([op for it in steps[: number + 1] for op in it.ops]) if suspects else {}
         if left := [key for key in suspects if key in present]:
             raise LibraryFault(f"Hudi's rollback has left {left}")
+
+
+def check_restores(steps: list[Step]) -> None:
+    """Below version 8 a restore that undoes a compaction of the metadata table deletes the logs named
+    after it, even those of a commit that stays. A mirror is right to warn of that."""
+    for number, step in ((n, it) for n, it in enumerate(steps) if it.label == "restore"):
+        written, deleted = [key for it in steps[:number] for key in _written(it)], _deleted(step)
+        for log in (key for key in deleted if INDEX_LOG.fullmatch(key) and key in written):
+            commit = next(filter(INDEX_COMMIT.fullmatch, written[written.index(log) :]), None)
+            if (
+                commit
+                in files_after([op for it in steps[: number + 1] for op in it.ops]).keys() - deleted
+            ):
+                raise LibraryFault(f"Hudi's restore has deleted {log}, which {commit} needs")
 
 
 def _base_files_undone(step: Step, earlier: list[Step]) -> list[str]:

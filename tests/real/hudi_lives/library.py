@@ -56,6 +56,7 @@ class Hudi:
         _check_versions(script, steps)
         faults.check_archives(steps)
         faults.check_rollbacks(steps)
+        faults.check_restores(steps)
         (rows,) = reader.read(writer.jvm, writer.base, "table", only="rows by listing").values()
         if isinstance(rows, list):
             kept = {f"t{trip}" for trip in scripts.sure_trips(script.operations)}
@@ -117,12 +118,6 @@ class Hudi:
             raise LibraryFault(f"Hudi reads {first} by the metadata table, and {second} by listing")
         return [(row["id"], row["fare"]) for row in first]
 
-    def _check_metadata_table(self, writer: Writer) -> None:
-        """A restore can take a log from it that a commit needs. A mirror is right to warn of that."""
-        first, second = reader.read(writer.jvm, writer.base, "table", only="file slices").values()
-        if isinstance(first, list) and isinstance(second, list) and first != second:
-            raise LibraryFault(f"Hudi lists {first} by the metadata table, and {second} by listing")
-
     def _perform(self, writer: Writer, operation: scripts.Operation) -> Step:
         name, death = operation.pop("do"), operation.pop("die", None)
         label, recreates = operation.pop("label", name), operation.pop("recreates", False)
@@ -139,8 +134,6 @@ class Hudi:
         journal = writer.jvm.bucket.drain()
         if failure and not died:
             raise LibraryFault(f"{name} on {writer.jvm.release}: {failure}")
-        if name == "restore":
-            self._check_metadata_table(writer)
         ops = []
         for line in journal.splitlines():
             _, path, *put = line.split("\t")

@@ -27,7 +27,12 @@ _LIVES = [
     ),
     _life(
         "changelog_of_a_compaction",
-        {"release": "1.0.1", "retention": "long changelogs", "layout": "fixed buckets", "changelog": "input"},
+        {
+            "release": "1.0.1",
+            "retention": "long changelogs",
+            "layout": "fixed buckets",
+            "changelog": "input",
+        },
         _write(1),
         _do("compact"),
         _write(2),

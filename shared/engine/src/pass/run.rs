@@ -113,6 +113,9 @@ impl Pass<'_> {
             if again == 1 {
                 ended = self.expire_beside(ended).await;
             }
+            if ended == Err(Halt::BudgetSpent) {
+                self.hand_on_missing();
+            }
             self.record_kept();
             let ended = self.weigh(ended, &record.checkpoint);
             let concluded = self.conclude(ended);

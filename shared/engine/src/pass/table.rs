@@ -14,6 +14,10 @@ use crate::state::{Resync, TableRecord};
 use crate::storage::location::stays_inside;
 use crate::storage::reader::Reader;
 
+const MISSING: &str = "missingAtDeadline";
+/// A checkpoint must stay small.
+const MISSING_HANDED_ON: usize = 8;
+
 /// Whose checkpoint belongs to the mirror, as the last round found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tenant {
@@ -125,6 +129,8 @@ impl<'a> Pass<'a> {
             resynced: stored.resynced,
             ..if is_known { stored.clone() } else { lost() }
         };
+        self.missing = self.checkpoint.cursor.get(MISSING).unwrap_or_default();
+        self.checkpoint.cursor.remove(MISSING);
         self.first_instant.clone_from(&self.checkpoint.last_instant);
         if scope == Scope::Table {
             let now = self.now();
@@ -145,6 +151,13 @@ impl<'a> Pass<'a> {
             None => Depth::Full,
         });
         resync.cloned()
+    }
+
+    /// Tells the next pass what this one could not copy. Otherwise each might find that out just
+    /// before its time ends.
+    pub fn hand_on_missing(&mut self) {
+        let some = Vec::from_iter(self.missing.iter().take(MISSING_HANDED_ON));
+        (self.checkpoint.cursor).set(MISSING, Some(some).filter(|it| !it.is_empty()));
     }
 
     pub fn now(&self) -> Time {

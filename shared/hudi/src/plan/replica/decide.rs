@@ -266,7 +266,11 @@ async fn scan_and_switch(
             Ok(scan::Scanned::Wholly(catch_up)) => scanned.push(*catch_up),
             Ok(scan::Scanned::Partly(plan)) => return Ok(*plan),
             Err(damage) if table.is_metadata_table() && metadata_table::is_damage(&damage) => {
-                return Ok(metadata_table::give_up(context, table.source(), damage));
+                // What the observation left for the next plan may explain it.
+                return Ok(match table.observed.is_complete() {
+                    true => metadata_table::give_up(context, table.source(), damage),
+                    false => idle(context, Next::More),
+                });
             }
             Err(problem) => return Err(problem),
         }

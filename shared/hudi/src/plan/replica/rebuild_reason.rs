@@ -8,9 +8,11 @@ use crate::diff::Undoing;
 use crate::diff::continuity::Continuity;
 use crate::diff::lineage::may_be_another_empty_table;
 use crate::table::data_file::DataFile;
-use crate::table::files::InstantFiles;
+use crate::table::files::{InstantFiles, data_objects};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile};
+
+const ONE_PAGE: usize = 1000;
 
 /// `status` shows its text while the rebuild runs, and the checkpoint keeps the last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -22,7 +24,7 @@ pub(super) enum RebuildReason {
     Adoption,
     #[strum(to_string = "the table was upgraded or downgraded")]
     VersionChange,
-    #[strum(to_string = "the properties of a table without commits changed")]
+    #[strum(to_string = "a table without commits may have been re-created")]
     MayBeAnotherTable,
     #[strum(to_string = "the table was restored")]
     Restore,
@@ -72,7 +74,9 @@ impl RebuildReason {
         Ok(Some(
             if changes_version || observed.switches_layout() || !removals.moved.is_empty() {
                 Self::VersionChange
-            } else if may_hold_foreign_files && may_be_another_empty_table(observed) {
+            } else if (may_hold_foreign_files && may_be_another_empty_table(observed))
+                || has_files_before_its_first_commit(table).await?
+            {
                 Self::MayBeAnotherTable
             } else if completions
                 .iter()
@@ -94,6 +98,22 @@ impl RebuildReason {
             },
         ))
     }
+}
+
+/// A rebuild that broke off may have left an earlier table's files. Readers would take them for
+/// committed as soon as the first commit shows.
+async fn has_files_before_its_first_commit(table: &TableDiff) -> Result<bool> {
+    let (source, mirror) = (table.source_timeline(), &table.observed.mirror);
+    if table.is_metadata_table()
+        || mirror.timeline().last_commit().is_some()
+        || source.last_commit().is_none()
+    {
+        return Ok(false);
+    }
+    let mut objects = data_objects(None, &mirror.reader, None);
+    let range = objects.range(ONE_PAGE).await?;
+    let mut files = range.pairs.iter().filter_map(|it| DataFile::parse(&it.key));
+    Ok(files.any(|file| source.at(file.time).next().is_none()))
 }
 
 /// Below version 8, `CompactionAdminClient` renames the logs that were written since a plan back

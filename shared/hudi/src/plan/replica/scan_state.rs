@@ -77,10 +77,12 @@ impl Baseline {
                 .unwrap_or_default(),
             last_completion: completions.map(completion).max().unwrap_or_default(),
             last_commit: source.last_commit().map(|it| it.id.time.clone()),
-            // A deltacommit takes the time of its commit, and may begin long after that.
+            // A deltacommit takes the time of its commit, and may begin long after that. Until that
+            // commit completes, a later range can still be planned without the deltacommit.
             pending: (source.iter().chain(data.source_timeline().iter()))
                 .filter(|it| {
-                    !it.is_completed() && !source.at(&it.id.time).any(Instant::is_completed)
+                    table.source().is_withheld(&it.id.time)
+                        || !(it.is_completed() || source.at(&it.id.time).any(Instant::is_completed))
                 })
                 .map(|it| it.id.time.clone())
                 .collect(),

@@ -15,6 +15,7 @@ use crate::plan::order::{self, Bring};
 use crate::plan::schedule::Schedule;
 use crate::step::{Step, Steps};
 use crate::table::layout::PROPERTIES;
+use crate::table::metadata_table::Indexes;
 use crate::table::objects::unknown_meta_objects;
 use crate::table::state::TableRole;
 use crate::table::support::not_copied;
@@ -52,7 +53,10 @@ pub(super) async fn plan(
         switch.chain(0, replacing);
         afterwards.chain(0, finishing);
         table.remember(&mut plan.cursor);
-        if !table.observed.is_complete() && context.intent() == Intent::Follow {
+        // An index that is being built gains placeholders that no commit leads to.
+        let is_indexing = table.is_metadata_table()
+            && !Indexes::of(data.source().properties()).inflight.is_empty();
+        if (is_indexing || !table.observed.is_complete()) && context.intent() == Intent::Follow {
             plan.next = Next::More;
         }
     }
