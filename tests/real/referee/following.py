@@ -226,6 +226,9 @@ class Follower:
         complaints = []
         for requests in dict.fromkeys([self.requests, *reversed(self._ends[oldest : number + 1])]):
             expected = rows_of(judge.read_source(requests, scope))
+            # Hudi cannot open a new table that has no timeline folder yet. It has no rows.
+            if requests == self._ends[0] and rows_of(found) != expected:
+                expected = {name: [] if is_error(it) else it for name, it in expected.items()}
             if rows_of(found) == expected:
                 return
             complaints.append(contrast(found, expected))

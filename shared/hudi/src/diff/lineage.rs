@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::store::ListRequest;
-use lakemirror_engine::{Object, Problem, ProblemKind, Result};
+use lakemirror_engine::{Fetched, Object, Problem, ProblemKind, Result};
 
 use super::history::HistoryDiff;
 use super::observation::Observation;
 use crate::table::archive::Contents;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
+use crate::table::metadata_table::Indexes;
 use crate::table::timeline::{Instant, is_initial};
 
 /// For a source that lacks something which the mirror has, with no cause.
@@ -70,9 +71,13 @@ pub(super) fn recreated(observed: &Observation) -> Problem {
 pub(super) fn keeps_its_properties(observed: &Observation) -> bool {
     let original = &observed.source.file.fetched;
     let etag = observed.cursor.properties_etag.as_ref();
+    // A replica's copy lists only the indexes that it has.
+    let bare =
+        |file: &Fetched| Indexes::default().written_into(&observed.source.reader, &file.bytes);
     etag.is_none_or(|etag| *etag == original.object.etag)
         && observed.mirror.file.as_ref().is_some_and(|copy| {
-            copy.bytes == original.bytes && original.object.modified < copy.object.modified
+            (copy.bytes == original.bytes || bare(copy).is_ok_and(|it| Ok(it) == bare(original)))
+                && original.object.modified < copy.object.modified
         })
 }
 

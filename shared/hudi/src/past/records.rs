@@ -70,8 +70,9 @@ impl Records {
     /// The requested time of the oldest completed write on the last active timeline.
     pub fn first_active_write(&self) -> Option<&str> {
         let saved = |time: &str| {
-            let mut names = self.instants.iter().map(|(name, _)| name);
-            names.any(|it| it.requested == time && it.action == Action::Savepoint)
+            self.instants.iter().any(|(name, held)| {
+                name.requested == time && name.action == Action::Savepoint && is_in_table(held)
+            })
         };
         let writes = self.instants.iter().filter(|(name, held)| {
             is_in_table(held) && name.action.is_write() && name.state == State::Completed

@@ -44,7 +44,8 @@ impl<'p> CatchUp<'p> {
         let completed = table
             .source_timeline()
             .files()
-            .filter(|file| file.is_completed() && scan.baseline.precedes(file));
+            .filter(|file| file.is_completed() && scan.baseline.precedes(file))
+            .filter(|file| !table.source().is_withheld(&file.name.requested));
         let mut newer: Vec<&InstantFile> = completed.collect();
         newer.sort_by_key(|file| file.completion_order());
         let starts_over = |file: &&InstantFile| {

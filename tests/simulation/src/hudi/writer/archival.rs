@@ -23,7 +23,14 @@ impl Writer {
             }
             instants => instants,
         };
-        self.archive_instants(TableRole::Data, &instants)
+        self.archive_instants(TableRole::Data, &instants)?;
+        // Undoing that compaction would bring back logs of archived commits, which do not count.
+        let saved = self.memory.savepoint.as_ref().map(|it| it.stamp);
+        let is_later = |it: &Instant| it.kind == Kind::Compaction && Some(it.stamp) > saved;
+        if (self.source[TableRole::Metadata].completed()).any(|(it, _)| is_later(it)) {
+            self.spoil_savepoint();
+        }
+        Some(())
     }
 
     /// Commits go oldest first, up to the first that must stay; cleans and rollbacks on their own.

@@ -50,7 +50,7 @@ impl Writer {
     }
 
     /// From now on a restore must delete the metadata table.
-    fn spoil_savepoint(&mut self) {
+    pub(super) fn spoil_savepoint(&mut self) {
         if let Some(savepoint) = &mut self.memory.savepoint {
             savepoint.metadata_intact = false;
         }
