@@ -312,9 +312,9 @@ impl<'a> Manifests<'a> {
     }
 
     async fn look_for_delta_lists(&mut self, roots: &[&Root]) -> Result<()> {
-        let has_producer =
-            |root: &Root| self.layout.produces_changelogs || root.changelog_list().is_some();
-        let doubtful = (roots.iter()).filter(|it| it.is_changelog() && has_producer(it));
+        let may_lack_it =
+            |root: &Root| self.layout.may_drop_lists || root.changelog_list().is_some();
+        let doubtful = (roots.iter()).filter(|it| it.is_changelog() && may_lack_it(it));
         let mut lists: Vec<File> = doubtful.map(|root| root.delta_list()).collect();
         lists.retain(|list| !self.has_delta_list.contains_key(list));
         let found = read_all(lists.iter().map(|list| self.readers[0].head(&list.key))).await?;

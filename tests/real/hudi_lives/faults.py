@@ -63,7 +63,9 @@ def _logs_not_cancelled(step: Step, failed: Step) -> list[str]:
     """Below version 8 a rollback keeps a failed write's logs, and adds one to each of their slices."""
     written = _written(step)
     ends = [place for place, key in enumerate(written) if ROLLBACK.fullmatch(key)]
-    if not (failed.unfinished and ends) or any(map(WRITE.fullmatch, _written(failed))):
+    completed = set(filter(WRITE.fullmatch, _written(failed)))
+    is_undone = completed <= set(_deleted(step)) and step.label == "roll_back_last"
+    if not (ends and (is_undone if completed else failed.unfinished)):
         return []
     logs = filter(None, map(LOG.fullmatch, _written(failed)))
     return [log[0] for log in logs if not any(key.startswith(log[1]) for key in written[: ends[0]])]

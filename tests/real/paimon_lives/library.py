@@ -24,6 +24,8 @@ JARS = TOOLS / "paimon"
 OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx1g", "-Xmn100m"]
 OPTIONS += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote", "-XX:-PrintWarnings"]
 OPTIONS += ["-XX:+UseTransparentHugePages"]
+# Paimon 1.1's scan fills a plain map of file indexes from a pool with a thread for each processor.
+OPTIONS += ["-XX:ActiveProcessorCount=1"]
 # Not among the settings: they only make a writer's buffers as small as its tables.
 SMALL_BUFFERS = {
     "write-buffer-size": "2 mb",

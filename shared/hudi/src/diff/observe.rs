@@ -143,10 +143,7 @@ async fn find_moved_file(
     listed: &Listed,
     mirror: &MirrorState,
 ) -> Result<Option<String>> {
-    let lacks = |instant: &Instant| {
-        let own = listed.timeline.get(&instant.id);
-        own.is_none_or(|own| instant.is_completed() && !own.is_completed())
-    };
+    let lacks = |instant: &Instant| lacks(listed, instant);
     let mirrored = mirror.timeline();
     let may_be_moving = match layout {
         Layout::V1 { .. } => listed.has_v2_folder,
@@ -154,15 +151,30 @@ async fn find_moved_file(
             !mirror.is_table() || mirrored.last_commit().is_none() || mirrored.iter().any(lacks)
         }
     };
-    if !may_be_moving {
-        return Ok(None);
+    match may_be_moving {
+        true => moved_file(source, layout, listed, mirrored).await,
+        false => Ok(None),
     }
+}
+
+fn lacks(listed: &Listed, instant: &Instant) -> bool {
+    let own = listed.timeline.get(&instant.id);
+    own.is_none_or(|own| instant.is_completed() && !own.is_completed())
+}
+
+/// A file in the other layout's folder, of an instant that `listed` lacks.
+pub(crate) async fn moved_file(
+    source: &Reader,
+    layout: &Layout,
+    listed: &Listed,
+    mirrored: &Timeline,
+) -> Result<Option<String>> {
     let other = Listed::read(source, &layout.counterpart()).await?.timeline;
     let last_write = listed.timeline.files().map(|it| it.object.modified).max();
     // Instants in the other layout's folder that are older than the last write are leftovers.
     let is_recent = |file: &InstantFile| Some(file.object.modified) >= last_write;
     let moved = other.iter().find(|instant| {
-        lacks(instant)
+        lacks(listed, instant)
             && (mirrored.get(&instant.id).is_some() || instant.files.iter().any(is_recent))
     });
     let file = moved.and_then(|instant| instant.files.last());

@@ -135,13 +135,21 @@ impl Publisher<'_> {
                 name,
             }
         };
+        // The source writes its hints after a commit's snapshot, and no event tells of them. A
+        // branch that was made from a tag has none until its first commit.
+        let ids = self.source.ids(branch, chain);
+        let has_committed = chain == Chain::Snapshots && (ids.len() > 1 || ids.contains(&1));
+        let lacks = |item| !self.source.has(&branch.name(item));
+        let is_first = has_committed && (ids.len() == 1 || lacks(Item::Latest(chain)));
         ChainState {
             branch: branch.clone(),
             chain,
             ids: self.mirror.ids(branch, chain),
-            // The source writes LATEST after the snapshot, and no event tells of it.
-            latest: hint(Item::Latest(chain), *branch == Branch::Main),
-            earliest: hint(Item::Earliest(chain), false),
+            latest: hint(
+                Item::Latest(chain),
+                has_committed || *branch == Branch::Main,
+            ),
+            earliest: hint(Item::Earliest(chain), is_first),
         }
     }
 

@@ -12,6 +12,7 @@ use super::cursor::{forget_metadata_table, idle, metadata_timeline};
 use super::indexes;
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
+use crate::diff::observe::moved_file;
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::step::{Step, Steps};
@@ -198,7 +199,15 @@ async fn observe_listed(
     let Some(diff) = TimelineDiff::find(&observed, &BTreeSet::new(), may_wait).await? else {
         return Ok(Observed::Unfinished);
     };
-    check_freshness(data, &observed).await?;
+    if let Err(staleness) = check_freshness(data, &observed).await {
+        // A downgrade may have begun with deltacommits that the mirror never had.
+        let (table, mirrored) = (&observed.source, observed.mirror.timeline());
+        let moved = moved_file(&table.reader, table.layout(), &table.listed, mirrored).await?;
+        return match moved.filter(|_| may_wait) {
+            Some(_) => Ok(Observed::Unfinished),
+            None => Err(staleness),
+        };
+    }
     let mut replaced = diff.overwritten.iter().chain(&diff.removals.undone);
     let was_built_anew = replaced.any(|file| {
         let time = &file.name.requested;

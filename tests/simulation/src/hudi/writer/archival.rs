@@ -27,7 +27,7 @@ impl Writer {
         // Undoing that compaction would bring back logs of archived commits, which do not count.
         let saved = self.memory.savepoint.as_ref().map(|it| it.stamp);
         let is_later = |it: &Instant| it.kind == Kind::Compaction && Some(it.stamp) > saved;
-        if (self.source[TableRole::Metadata].completed()).any(|(it, _)| is_later(it)) {
+        if (self.source[TableRole::Metadata].completed()).any(|(it, _)| is_later(&it)) {
             self.spoil_savepoint();
         }
         Some(())
