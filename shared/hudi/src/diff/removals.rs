@@ -231,8 +231,10 @@ async fn in_former_history(
     observed: &Observation,
     times: &BTreeSet<&str>,
 ) -> Result<BTreeSet<String>> {
-    let source = &observed.source;
-    let former = Listed::read(&source.reader, &source.layout().counterpart()).await?;
+    let (source, own) = (&observed.source, observed.mirror.properties.as_ref());
+    let layout = own.map(|it| it.layout.clone()).filter(|it| !it.is_v1());
+    let layout = layout.unwrap_or_else(|| source.layout().counterpart());
+    let former = Listed::read(&source.reader, &layout).await?;
     let mut search = ArchiveSearch::new(&source.reader);
     (search.in_spanning(&Vec::from_iter(former.history_files.into_keys()), times)).await?;
     Ok(search.contents.archived.into_keys().collect())
