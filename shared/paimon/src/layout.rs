@@ -122,9 +122,6 @@ fn normalised(folder: &str) -> String {
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub partitioning: Partitioning,
-    /// A snapshot's lists may expire though its changelog stays: with a changelog producer, and
-    /// always in Paimon 0.8.
-    pub may_drop_lists: bool,
     data_folder: String,
     indexes_beside_data: bool,
     has_primary_key: bool,
@@ -135,9 +132,6 @@ impl Layout {
         let data_folder = schema.option("data-file.path-directory").unwrap_or("");
         Self {
             partitioning: Partitioning::of(schema),
-            may_drop_lists: schema.version == Some(2)
-                || (schema.option("changelog-producer"))
-                    .is_some_and(|producer| !producer.eq_ignore_ascii_case("none")),
             data_folder: normalised(data_folder),
             has_primary_key: !schema.primary_keys.is_empty(),
             indexes_beside_data: schema.is_on("index-file-in-data-file-dir"),

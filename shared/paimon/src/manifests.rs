@@ -175,7 +175,7 @@ pub struct Manifests<'a> {
     pub view: View,
     lists: Cache<Listed>,
     list_bytes: BTreeMap<Arc<str>, Bytes>,
-    /// Whether the first reader has these delta lists, which a changelog producer makes needless.
+    /// For a changelog's delta list: whether the first reader that has the changelog has it too.
     has_delta_list: BTreeMap<File, bool>,
     changes: Cache<Change>,
     indexes: Cache<File>,
@@ -312,20 +312,29 @@ impl<'a> Manifests<'a> {
     }
 
     async fn look_for_delta_lists(&mut self, roots: &[&Root]) -> Result<()> {
-        let may_lack_it =
-            |root: &Root| self.layout.may_drop_lists || root.changelog_list().is_some();
-        let doubtful = (roots.iter()).filter(|it| it.is_changelog() && may_lack_it(it));
-        let mut lists: Vec<File> = doubtful.map(|root| root.delta_list()).collect();
-        lists.retain(|list| !self.has_delta_list.contains_key(list));
-        let found = read_all(lists.iter().map(|list| self.readers[0].head(&list.key))).await?;
-        let found = found.iter().map(Option::is_some);
-        self.has_delta_list.extend(lists.into_iter().zip(found));
+        let is_open = |root: &&&Root| {
+            root.is_changelog() && !self.has_delta_list.contains_key(&root.delta_list())
+        };
+        let look = async |root: &Root| {
+            let (list, record) = (root.delta_list(), root.name.to_string());
+            for reader in &self.readers {
+                let has_list = reader.head(&list.key).await?.is_some();
+                if has_list || reader.head(&record).await?.is_some() {
+                    return Ok((list, has_list));
+                }
+            }
+            Ok((list, false))
+        };
+        let looks = Vec::from_iter(roots.iter().filter(is_open).map(|root| look(root)));
+        let found = read_all(looks).await?;
+        self.has_delta_list.extend(found);
         Ok(())
     }
 
-    /// The lists that outlive a snapshot with its changelog: both, or with a changelog producer none
-    /// (`SnapshotDeletion`). A replica must have just those. `ChangelogDeletion` deletes the
-    /// manifests, live or not, that an expiring changelog's lists name and the next one's do not.
+    /// The lists that outlive a snapshot with its changelog: both or none. They go with a changelog
+    /// producer (`SnapshotDeletion`), in Paimon 0.8, and with a tag of that snapshot. A replica must
+    /// have just those that its source has: `ChangelogDeletion` deletes the manifests, live or not,
+    /// that an expiring changelog's lists name and the next one's do not.
     pub fn kept_lists(&self, root: &Root) -> Vec<File> {
         match root.is_changelog() && self.has_delta_list.get(&root.delta_list()) != Some(&false) {
             true => vec![root.base_list(), root.delta_list()],

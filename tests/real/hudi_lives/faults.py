@@ -61,14 +61,19 @@ def _base_files_undone(step: Step, earlier: list[Step]) -> list[str]:
 
 def _logs_not_cancelled(step: Step, failed: Step) -> list[str]:
     """Below version 8 a rollback keeps a failed write's logs, and adds one to each of their slices."""
-    written = _written(step)
-    ends = [place for place, key in enumerate(written) if ROLLBACK.fullmatch(key)]
-    completed = set(filter(WRITE.fullmatch, _written(failed)))
-    is_undone = completed <= set(_deleted(step)) and step.label == "roll_back_last"
-    if not (ends and (is_undone if completed else failed.unfinished)):
-        return []
-    logs = filter(None, map(LOG.fullmatch, _written(failed)))
-    return [log[0] for log in logs if not any(key.startswith(log[1]) for key in written[: ends[0]])]
+    left = []
+    for table in ("", ".hoodie/metadata/"):
+        before, written, deleted = (
+            [key.removeprefix(table) for key in keys if key.startswith(table)]
+            for keys in (_written(failed), _written(step), _deleted(step))
+        )
+        ends = [place for place, key in enumerate(written) if ROLLBACK.fullmatch(key)]
+        completed = set(filter(WRITE.fullmatch, before))
+        is_undone = completed <= set(deleted) and step.label == "roll_back_last"
+        if ends and (is_undone if completed else failed.unfinished):
+            logs, added = filter(None, map(LOG.fullmatch, before)), written[: ends[0]]
+            left += [table + log[0] for log in logs if not any(it.startswith(log[1]) for it in added)]
+    return left
 
 
 def _written(step: Step) -> list[str]:

@@ -1,6 +1,6 @@
 //! Finding the mirror's copy of each file that a commit names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use chrono::TimeDelta;
@@ -11,12 +11,14 @@ use lakemirror_engine::{Result, Time, Transfer};
 use super::commit::{Change, Commit, File};
 use super::ledger::Ledger;
 use super::records::{Records, is_in_table};
-use super::slices::Slices;
+use super::slices::{Slices, group_id};
 use crate::codec::log_blocks::block_instants;
 use crate::table::data_file::{DataFile, is_data_path};
 
 /// A pass on another machine may run this far behind the clock of the one that restores.
 const CLOCK_SLACK: TimeDelta = TimeDelta::minutes(1);
+/// The write token that a renamed log gets.
+const RENAMED: &str = "_1-0-1";
 
 pub(super) async fn find(
     ledger: &mut Ledger,
@@ -31,8 +33,7 @@ pub(super) async fn find(
         .filter(|(_, held)| is_in_table(held));
     let mut known = BTreeSet::from_iter(in_table.map(|(name, _)| name.requested.clone()));
     known.extend(ledger.commits.iter().map(|it| it.requested.clone()));
-    let is_unscheduled =
-        |time: &str| first_active.is_some_and(|first| first < time) && !known.contains(time);
+    let mut renamed = RenamedLogs::default();
     let unexplained = match is_current {
         true => cleaned_without_a_cause(ledger, holdings)?,
         false => BTreeSet::new(),
@@ -47,10 +48,15 @@ pub(super) async fn find(
                     && (unexplained.is_empty() || !unexplained.contains(&fingerprint(&file.key)))
                 {
                     file.copy = copy_of(file, commit, holdings).await?;
-                    file.is_stranded = file.copy.as_ref().is_some_and(|it| it.key == file.key)
-                        && DataFile::parse(&file.key).is_some_and(|log| {
-                            log.is_log && log.time != commit.requested && is_unscheduled(log.time)
-                        });
+                    let log = DataFile::parse(&file.key).filter(|it| it.is_log);
+                    let Some(log) = log.filter(|it| !known.contains(it.time)) else {
+                        continue;
+                    };
+                    let is_recent = first_active.is_some_and(|first| first < log.time);
+                    match &file.copy {
+                        Some(copy) => file.is_stranded = is_recent && copy.key == file.key,
+                        None => file.copy = renamed.find(file, commit, holdings).await?,
+                    }
                 }
             }
             chunks.push(found.push(&changes));
@@ -59,6 +65,39 @@ pub(super) async fn find(
     }
     ledger.changes = found;
     Ok(())
+}
+
+/// The logs that `CompactionAdminClient` may have renamed when it unscheduled a compaction, by their
+/// file group. No instant has their new names. Gathered when the first is needed.
+#[derive(Default)]
+struct RenamedLogs(Option<BTreeMap<u128, Vec<Held>>>);
+
+impl RenamedLogs {
+    async fn find(
+        &mut self,
+        file: &File,
+        commit: &Commit,
+        holdings: &Holdings,
+    ) -> Result<Option<Transfer>> {
+        let group = |key: &str| DataFile::parse(key).map(|it| group_id(it.folder, it.file_id));
+        if self.0.is_none() {
+            let mut logs = BTreeMap::<u128, Vec<Held>>::new();
+            for held in holdings.iter() {
+                let held = held?;
+                if let Some(group) = group(&held.key).filter(|_| held.key.ends_with(RENAMED)) {
+                    logs.entry(group).or_default().push(held);
+                }
+            }
+            self.0 = Some(logs);
+        }
+        let logs = group(&file.key).and_then(|group| self.0.as_ref()?.get(&group));
+        for held in logs.into_iter().flatten() {
+            if held.object.size >= file.size && has_blocks_of(commit, file, held, holdings).await? {
+                return Ok(Some((&held.object).into()));
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// Files that the source removed though no known commit supersedes them. A commit is missing from

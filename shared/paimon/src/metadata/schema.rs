@@ -14,8 +14,6 @@ pub struct Schema {
     pub primary_keys: Vec<String>,
     options: BTreeMap<String, Value>,
     pub time_millis: Option<i64>,
-    /// 2 if Paimon 0.8 wrote it.
-    pub version: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]

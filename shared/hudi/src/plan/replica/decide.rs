@@ -16,8 +16,9 @@ use super::table_diff::TableDiff;
 use super::{gone_files, scan, switch};
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
+use crate::table::data_file::DataFile;
 use crate::table::listing::Listed;
-use crate::table::state::TableRole;
+use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Instant, InstantFile};
 use crate::table::{stale_logs, support};
 
@@ -27,7 +28,7 @@ const RESYNC: &str = "resync";
 
 pub(in crate::plan) enum Planned {
     Ready(Box<Plan>),
-    /// An archival or an upgrade of the metadata table is awaited.
+    /// An archival, an upgrade or the unscheduling of a compaction is awaited.
     Unfinished,
     /// It calls for a rebuild, perhaps only because the source moved between two requests.
     Doubtful,
@@ -77,6 +78,9 @@ pub(in crate::plan) async fn plan(
     let mut plan = match decide(context, &data, &metadata, may_doubt).await {
         // A hold saves no cursor, so it waits for the next plan.
         Err(hold) if hold.holds() && has_news => idle(context, Next::More),
+        Err(hold) if hold.holds() && may_wait && may_be_renamed(source, &hold.object) => {
+            return Ok(Planned::Unfinished);
+        }
         Err(problem) => return Err(problem),
         Ok(Planned::Ready(plan)) => *plan,
         Ok(undecided) => return Ok(undecided),
@@ -100,6 +104,15 @@ pub(in crate::plan) async fn plan(
     }
     plan.oldest_change = data.diff.oldest();
     Ok(plan.into())
+}
+
+/// `CompactionAdminClient` renames the logs that are named after a plan before it deletes that plan.
+fn may_be_renamed(source: &TableState, object: &str) -> bool {
+    let log = DataFile::parse(object).filter(|it| source.hides_writer(it));
+    log.is_some_and(|log| {
+        let mut instants = source.timeline().at(log.time);
+        instants.any(|it| !it.is_completed() && it.plan().is_some())
+    })
 }
 
 /// Whether the next plan takes the replica's metadata table away, as the source has another or none.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Context, Cursor, Object, Stage, Write};
+use lakemirror_engine::{Context, Cursor, Object, Stage, Transfer, Write};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{HAS_BLOBS, marked_indexes, set_marked_indexes};
@@ -10,7 +10,7 @@ use super::indexes;
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
-use crate::table::data_file::{FileGroup, logical_partition, split_folder};
+use crate::table::data_file::{DataFile, FileGroup, logical_partition, split_folder};
 use crate::table::files::{InstantFiles, record_index};
 use crate::table::layout::METADATA_TABLE;
 use crate::table::partition;
@@ -75,9 +75,13 @@ pub(super) async fn plan(
     } else if files.has_blobs {
         cursor.set(HAS_BLOBS, true);
     }
-    if (files.copies()).any(|copy| context.missing.contains(&table.outer(&copy.key))) {
-        return Err(stuck(RebuildReason::FileGone));
+    let is_gone = |key: &str| context.missing.contains(&table.outer(key));
+    for copy in files.copies().filter(|it| is_gone(&it.key)) {
+        if !was_copied_early(table, copy).await? {
+            return Err(stuck(RebuildReason::FileGone));
+        }
     }
+    files.retain(|key| !is_gone(key));
     let markers = match table.is_metadata_table() {
         true => lacking_index_markers(table, &files.folders, cursor).await?,
         false => lacking_markers(table, &files.folders, marked).await?,
@@ -135,6 +139,18 @@ pub(super) async fn plan(
             && (files.has_schema_history || !markers.is_empty() || !is_plain),
         progress: (named > end).then(|| format!("commit {time}: {start} of {named} files")),
     })
+}
+
+/// Below version 8 a scan copies a log before its commit completes, as its name does not tell. Only a
+/// rollback frees that name for other bytes.
+async fn was_copied_early(table: &TableDiff, file: &Transfer) -> Result<bool, Stop> {
+    let mut additions = table.diff.additions.iter();
+    let may_be_the_same = DataFile::parse(&file.key)
+        .is_some_and(|it| table.source().hides_writer(&it))
+        && table.diff.removals.undone.is_empty()
+        && !additions.any(|it| it.name.action == Action::Rollback);
+    let mirror = &table.observed.mirror.reader;
+    Ok(may_be_the_same && (mirror.head(&file.key).await?).is_some_and(|it| it.size == file.size))
 }
 
 /// The source's markers of those partitions that the mirror has none for. `marked` gains the others.
