@@ -71,6 +71,12 @@ class Writer:
         for name in ("lock", ".heartbeat"):
             path = self.jvm.java("org.apache.hadoop.fs.Path")(f"{self.base}/.hoodie/{name}")
             path.getFileSystem(self.jvm.hadoop).delete(path, True)
+        # Before 0.13 a JVM has one lock for all tables, which an archiver that dies keeps.
+        if self.jvm.number < (0, 13):
+            unset = self.jvm.hudi("common.config.LockConfiguration")(self.jvm.properties({}))
+            self.jvm.hudi("client.transaction.lock.InProcessLockProvider")(
+                unset, self.jvm.hadoop
+            ).close()
 
     def create(self) -> None:
         jvm, tables = self.jvm, self.jvm.hudi("common.table.HoodieTableMetaClient")

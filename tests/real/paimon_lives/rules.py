@@ -89,19 +89,27 @@ def _is_abandoned(key: str, branch: str, source: Files) -> bool:
 
 
 def _is_broken(key: str, source: Files, with_changes: bool = True) -> bool:
-    present = {other.rpartition("/")[2] for other in source}
-    return any(name not in present for name, _ in _reached_by(key, source, with_changes))
+    cities: dict[str, list[bytes]] = {}
+    for other in source:
+        cities.setdefault(other.rpartition("/")[2], []).append(_city(other))
+    reached = _reached_by(key, source, with_changes)
+    return not all(any(it in partition for it in cities.get(name, ())) for name, partition in reached)
+
+
+def _city(key: str) -> bytes:
+    """Only migrated files share a name, and only between cities. Empty for any other file."""
+    folder, _, name = key.rpartition("/")
+    city = folder.partition("city=")[2].partition("/")[0] if name.startswith("part-00000-job") else ""
+    return city.encode()
 
 
 def _is_reached(key: str, source: Files) -> bool:
-    folder, _, name = key.rpartition("/")
-    # Only migrated files share a name, and only between cities.
-    city = folder.partition("city=")[2].partition("/")[0] if name.startswith("part-00000-job") else ""
+    name, city = key.rpartition("/")[2], _city(key)
     roots = (
         it for it in map(ROOT.fullmatch, source) if it and not _is_abandoned(it[0], it[1] or "", source)
     )
     reached = (it for root in roots for it in _reached_by(root[0], source))
-    return any(found == name and city.encode() in partition for found, partition in reached)
+    return any(found == name and city in partition for found, partition in reached)
 
 
 def _reached_by(key: str, source: Files, with_changes: bool = True) -> Iterator[Name]:
