@@ -9,6 +9,7 @@ from referee.contract import LibraryFault, Step
 OLD_INSTANT = re.compile(r"(.*\.hoodie/)\d+\.(commit|deltacommit|replacecommit|clean|rollback)")
 WRITE = re.compile(r"\.hoodie/(?:timeline/)?(\d+)(?:_\d+)?\.(?:delta|replace)?commit")
 BASE_FILE = re.compile(r"(?!\.hoodie/).*_(\d+)\.(?:parquet|orc|hfile)")
+ANY_FILE = re.compile(r"(?!\.hoodie/).*_(\d+)\.(?:parquet|orc|hfile|log\.\d+_[\d-]+)")
 LOG = re.compile(r"(?!\.hoodie/)(.*\.log\.)\d+_[\d-]+")
 ROLLBACK = re.compile(r"\.hoodie/\d+\.rollback")
 INDEX_LOG = re.compile(r"\.hoodie/metadata/\w+/\..*\.log\.\d+_[\d-]+")
@@ -29,9 +30,7 @@ def check_archives(steps: list[Step]) -> None:
 def check_rollbacks(steps: list[Step]) -> None:
     """A rollback by listing can overlook files. Hudi reads their rows once archival has passed them."""
     for number, step in enumerate(steps[1:], 1):
-        suspects = _base_files_undone(step, steps[:number]) + _logs_not_cancelled(
-            step, steps[number - 1]
-        )
+        suspects = _files_undone(step, steps[:number]) + _logs_not_cancelled(step, steps[number - 1])
         present = files_after([op for it in steps[: number + 1] for op in it.ops]) if suspects else {}
         if left := [key for key in suspects if key in present]:
             raise LibraryFault(f"Hudi's rollback has left {left}")
@@ -51,11 +50,15 @@ def check_restores(steps: list[Step]) -> None:
                 raise LibraryFault(f"Hudi's restore has deleted {log}, which {commit} needs")
 
 
-def _base_files_undone(step: Step, earlier: list[Step]) -> list[str]:
+def _files_undone(step: Step, earlier: list[Step]) -> list[str]:
     if step.label not in ("restore", "roll_back_last"):
         return []
     undone = {found[1] for found in map(WRITE.fullmatch, _deleted(step)) if found}
-    files = (BASE_FILE.fullmatch(key) for it in earlier for key in _written(it))
+    # From version 8 on a log has its writer's time too, and a rollback deletes it.
+    is_v2 = any(key.startswith(".hoodie/timeline/") for key in _deleted(step))
+    files = map(
+        (ANY_FILE if is_v2 else BASE_FILE).fullmatch, (k for it in earlier for k in _written(it))
+    )
     return [found[0] for found in files if found and found[1] in undone]
 
 

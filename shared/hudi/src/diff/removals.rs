@@ -11,7 +11,7 @@ use super::observation::Observation;
 use super::undoing::Undoing;
 use crate::table::archive_search::ArchiveSearch;
 use crate::table::layout::{HistoryFileName, file_name};
-use crate::table::listing::Listed;
+use crate::table::listing::{Listed, list_archives};
 use crate::table::timeline::{Action, Instant, InstantFile, is_initial};
 
 /// The mirror's instant files that the source no longer has.
@@ -106,6 +106,7 @@ impl Removals {
         if !observed.source.layout().is_v1() {
             history.search.in_spanning(&keys, &wanted).await?;
             history.search.in_any(&keys, &required).await?;
+            self.unconverted = in_former_history(observed, &open, &history.search).await?;
             return Ok(true);
         }
         history.search.read(&keys[..keys.len().min(1)]).await?;
@@ -119,12 +120,7 @@ impl Removals {
         }
         let is_unmet =
             |it: &&Instant| it.is_completed() && !history.search.contents.mentions(&it.id.time);
-        if observed.switches_layout() && open.iter().any(is_unmet) {
-            // Archival deletes pending files first, so an instant that still has one was active.
-            let gone = open.iter().filter(|it| source.get(&it.id).is_none());
-            let gone = gone.map(|it| it.id.time.as_str()).collect();
-            self.unconverted = in_former_history(observed, &(&required & &gone)).await?;
-        }
+        self.unconverted = in_former_history(observed, &open, &history.search).await?;
         let is_unmet = |it: &&Instant| is_unmet(it) && !self.unconverted.contains(&it.id.time);
         let unmet: Vec<&Instant> = open.into_iter().filter(is_unmet).collect();
         if !unmet.is_empty() {
@@ -226,17 +222,36 @@ impl Removals {
     }
 }
 
-/// `EightToSevenDowngradeHandler` leaves some instants out of the archives that it writes.
+/// Of the `open` instants that `searched` lacks, those that the source archived before it changed its
+/// layout. A downgrade leaves some out, and either change can write history where Hudi does not look.
 async fn in_former_history(
     observed: &Observation,
-    times: &BTreeSet<&str>,
+    open: &[&Instant],
+    searched: &ArchiveSearch,
 ) -> Result<BTreeSet<String>> {
     let (source, own) = (&observed.source, observed.mirror.properties.as_ref());
-    let layout = own.map(|it| it.layout.clone()).filter(|it| !it.is_v1());
+    // Archival deletes pending files first, so an instant that still has one was active.
+    let is_unmet = |it: &&&Instant| {
+        it.is_completed()
+            && source.timeline().get(&it.id).is_none()
+            && !searched.contents.mentions(&it.id.time)
+    };
+    let times = BTreeSet::from_iter(open.iter().filter(is_unmet).map(|it| it.id.time.as_str()));
+    if times.is_empty() || !observed.switches_layout() {
+        return Ok(BTreeSet::new());
+    }
+    let layout = own.map(|it| it.layout.clone());
+    let layout = layout.filter(|it| it.is_v1() != source.layout().is_v1());
     let layout = layout.unwrap_or_else(|| source.layout().counterpart());
-    let former = Listed::read(&source.reader, &layout).await?;
     let mut search = ArchiveSearch::new(&source.reader);
-    (search.in_spanning(&Vec::from_iter(former.history_files.into_keys()), times)).await?;
+    if layout.is_v1() {
+        let archives = list_archives(&source.reader, &layout).await?;
+        let keys = Vec::from_iter(archives.into_iter().map(|it| it.key));
+        search.in_archives(&keys, &times).await?;
+    } else {
+        let former = Listed::read(&source.reader, &layout).await?;
+        (search.in_spanning(&Vec::from_iter(former.history_files.into_keys()), &times)).await?;
+    }
     Ok(search.contents.archived.into_keys().collect())
 }
 

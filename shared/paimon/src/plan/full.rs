@@ -142,7 +142,7 @@ async fn compare(
     let staying = mirrored.iter().filter(|name| !sides.diff.displaces(name));
     // A root that cannot be read might reach anything.
     let knows_all = matcher.claim_held(&mut walk, &held) && held.len() == staying.count();
-    keep_schemas_in_use(sides, manifests, &[&held[..], &incoming].concat()).await?;
+    let doubts = keep_schemas_in_use(sides, manifests, &[&held[..], &incoming].concat()).await?;
     (sides.diff.unreadable).retain(|name, _| !sides.source.is_below_earliest(name));
     matcher.compare_content(held.is_empty()).await?;
 
@@ -158,6 +158,7 @@ async fn compare(
     let mut files = Files {
         precious,
         lost,
+        doubts,
         ..matcher.files
     };
     // Without a whole snapshot, nothing shows that the source is not being deleted.
@@ -200,12 +201,13 @@ pub fn refuse(sides: &mut Comparison, root: &Name, Refusal { key, cause, .. }: &
     sides.diff.unreadable.insert(root.clone(), problem);
 }
 
-/// Takes out of `diff.undone` the schemas that `roots` still need.
+/// Takes out of `diff.undone` the schemas that `roots` still need. Returns a doubt for each that a
+/// branch has lost.
 async fn keep_schemas_in_use(
     sides: &mut Comparison<'_>,
     manifests: &Manifests<'_>,
     roots: &[Root],
-) -> Result<()> {
+) -> Result<Vec<Problem>> {
     let both = [&sides.source, &sides.mirror];
     let at_once = sides.context.settings.files_per_plan.get();
     let used = schemas::in_use(&sides.diff.pruned, roots, both, &manifests.layout, at_once).await?;
@@ -220,5 +222,12 @@ async fn keep_schemas_in_use(
         let is_in_use = |name: &Name| name.branch == schema.branch && *name <= schema;
         (sides.diff.undone).retain(|name| unused.contains(name) || !is_in_use(name));
     }
-    Ok(())
+    let lost = |schema: &Name| {
+        Problem::invalid(
+            sides.context.source.url(&schema.to_string()),
+            "the source has lost this schema, which its branch still uses",
+            "The mirror keeps it: put it back in the source, or drop the branch",
+        )
+    };
+    Ok(used.iter().map(lost).collect())
 }

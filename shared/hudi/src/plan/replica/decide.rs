@@ -89,7 +89,10 @@ pub(in crate::plan) async fn plan(
         plan.cursor.remove(RESYNC);
     }
     plan.warnings.extend(data.diff.warnings.iter().cloned());
-    plan.warnings.extend(metadata.warning());
+    // `TRUNCATE` writes properties that list a metadata table, and leaves it to the first commit.
+    let has_commits = source.timeline().last_commit().is_some();
+    plan.warnings
+        .extend(metadata.warning().filter(|_| has_commits));
     plan.warnings
         .extend(support::bootstrap_warning(source.properties()));
     if support::was_created_with_blobs(source.properties())
