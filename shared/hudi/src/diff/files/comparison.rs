@@ -231,6 +231,13 @@ impl<'a> Judge<'a> {
                 true if standing.is_writing() => uncommitted("no completed instant names it"),
                 _ if !standing.mirror.counts(&file) || !standing.serves(key) => not_yet_copied(),
                 _ if source.is_placeholder(&file) && standing.is_behind() => not_yet_copied(),
+                // A first log after an archived compaction is named just like a placeholder.
+                _ if source.is_placeholder(&file)
+                    && standing.is_writing()
+                    && self.mirror_files.has_older_file(&file) =>
+                {
+                    uncommitted("no completed instant names it")
+                }
                 // `ListingBasedRollbackStrategy` of Hudi 1.x can overlook a failed write's log.
                 true if is_failed_log(source, key).await? => {
                     uncommitted("only a failed write has blocks in it")

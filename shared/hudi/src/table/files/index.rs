@@ -159,6 +159,12 @@ impl<'a> FileIndex<'a> {
         group.is_some_and(|group| group.first.is_some())
     }
 
+    /// Some commit wrote a file with an earlier time to this file's group.
+    pub fn has_older_file(&self, file: &DataFile<'_>) -> bool {
+        let group = self.files.groups.get(&file.group());
+        group.is_some_and(|it| it.first.as_deref().is_some_and(|first| first < file.time))
+    }
+
     /// Every instant and history file was read, and none was damaged.
     pub fn is_whole(&self) -> bool {
         self.is_undamaged && self.unread.as_ref().is_some_and(Vec::is_empty)
@@ -242,10 +248,7 @@ impl<'a> FileIndex<'a> {
             && self.is_whole()
             && self.table.timeline().at(file.time).next().is_none()
             && group.newest_base.as_str() < file.time
-            && group
-                .first
-                .as_deref()
-                .is_some_and(|first| first < file.time);
+            && self.has_older_file(file);
         match group.replaced {
             Some(Place::Active) => FileStatus::Replaced,
             Some(Place::Archive) => FileStatus::Resurrected,
