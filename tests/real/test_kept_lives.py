@@ -148,3 +148,20 @@ def test_a_restore_has_the_logs_of_an_unscheduled_compaction(lakemirror, tmp_pat
 def test_a_failed_log_that_its_rollback_does_not_name_is_copied(lakemirror, tmp_path):
     replica = followed(lakemirror, tmp_path, "v6_rollback_names_no_failed_log")
     assert list(replica.rglob("*_20270101221509134.log.2_0-0-0*"))
+
+
+@pytest.mark.parametrize(
+    "name", ["v5_compaction_names_a_cancelled_log", "v6_compaction_names_a_cancelled_log"]
+)
+def test_promotion_leaves_the_logs_that_a_planned_compaction_reads(lakemirror, tmp_path, name):
+    source, replica = tmp_path / "source", tmp_path / "replica"
+    steps = lives.load_kept("hudi", name)[0].steps
+    last = max(place for place, step in enumerate(steps) if step.label == "plan_compaction")
+    for step in steps[: last + 1]:
+        for op in step.ops:
+            op.apply(source)
+        lakemirror("sync", source, replica, "--scope", "table")
+    lakemirror("promote", replica, "--yes")
+    plan = max((replica / ".hoodie").glob("*.compaction.requested")).read_bytes().decode("latin-1")
+    logs = set(re.findall(r"\.[0-9a-f-]{38}_\d+\.log\.\d+_\d-\d-\d(?!\.cdc)", plan))
+    assert logs and logs <= {path.name for path in replica.rglob("*")}

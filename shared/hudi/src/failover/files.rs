@@ -118,7 +118,7 @@ async fn uncommitted_logs(
     let mut index = FileIndex::read(table, range, Holder::Mirror).await?;
     index.read_whole_archive().await?;
     for log in logs {
-        if index.named(&log.key).is_none() && is_failed_log(table, &log.key).await? {
+        if !index.accounts_for_log(&log.key) && is_failed_log(table, &log.key).await? {
             uncommitted.push(log.clone());
         }
     }

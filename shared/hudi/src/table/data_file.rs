@@ -123,3 +123,11 @@ pub fn logical_partition(path: &str) -> &str {
 pub(crate) fn is_change_data(key: &str) -> bool {
     key.ends_with(".cdc")
 }
+
+/// What the logs of one file slice start with, and this one's place among them.
+pub(crate) fn log_version(key: &str) -> Option<(&str, u64)> {
+    let (slice, rest) = key
+        .rsplit_once(".log.")
+        .filter(|_| DataFile::parse(key).is_some())?;
+    Some((slice, rest.split('_').next()?.parse().ok()?))
+}

@@ -239,7 +239,9 @@ impl<'a> Judge<'a> {
                     uncommitted("no completed instant names it")
                 }
                 // `ListingBasedRollbackStrategy` of Hudi 1.x can overlook a failed write's log.
-                true if is_failed_log(source, key).await? => {
+                true if !self.mirror_files.accounts_for_log(key)
+                    && is_failed_log(source, key).await? =>
+                {
                     uncommitted("only a failed write has blocks in it")
                 }
                 _ => faulty(

@@ -11,7 +11,9 @@ use lakemirror_engine::verification::KeyRange;
 use super::named::{Named, NamedFiles, Place, Reading, names_files};
 use super::range::{Holder, all_under};
 use crate::table::archive::{self, Visitor};
-use crate::table::data_file::{DataFile, FileGroup, PARTITION_MARKER, logical_partition};
+use crate::table::data_file::{
+    DataFile, FileGroup, PARTITION_MARKER, log_version, logical_partition,
+};
 use crate::table::layout::{HistoryFileName, file_name};
 use crate::table::state::TableState;
 use crate::table::support::{check_path, is_external};
@@ -140,6 +142,19 @@ impl<'a> FileIndex<'a> {
     /// For a file that either side has.
     pub fn named(&self, key: &str) -> Option<&Named> {
         self.files.listed.get(key)
+    }
+
+    /// Whether an instant names this log, or a rollback added a later one to its slice. A rollback by
+    /// listing does not name the logs that it cancels, and a compaction's plan may.
+    pub fn accounts_for_log(&self, key: &str) -> bool {
+        let is_cancelled = log_version(key).is_some_and(|(slice, version)| {
+            let from_slice = self.files.listed.range(slice.to_owned()..);
+            let mut logs = from_slice.take_while(|(other, _)| other.starts_with(slice));
+            logs.any(|(other, it)| {
+                it.is_rollback_log && log_version(other) > Some((slice, version))
+            })
+        });
+        is_cancelled || self.named(key).is_some()
     }
 
     /// The named files that this table lacks, leaving out some that it no longer needs.

@@ -8,7 +8,7 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Transfer};
 
 use super::record_index;
-use crate::table::data_file::{DataFile, FileGroup, is_data_path};
+use crate::table::data_file::{DataFile, FileGroup, is_data_path, log_version};
 use crate::table::instant::commit::{CommitDecoder, Fact, names_a_stray};
 use crate::table::instant::undo::RolledBack;
 use crate::table::instant::walk_file;
@@ -193,14 +193,6 @@ impl InstantFiles {
         self.files
             .extend(objects.into_iter().map(|it| unpinned(it.key, it.size)));
     }
-}
-
-/// What the logs of one file slice start with, and this one's place among them.
-fn log_version(key: &str) -> Option<(&str, u64)> {
-    let (slice, rest) = key
-        .rsplit_once(".log.")
-        .filter(|_| DataFile::parse(key).is_some())?;
-    Some((slice, rest.split('_').next()?.parse().ok()?))
 }
 
 fn unpinned(key: String, size: u64) -> Transfer {
