@@ -126,7 +126,8 @@ fn breaking_any_ordering_rule_is_caught() {
                 run_first(plan, "unreachable file");
                 run_first(plan, "keep what goes");
             }),
-            "lacks manifest/",
+            // They go in one batch, so any kind of file can be the first.
+            "lacks",
         ),
     ] {
         let simulation = Simulation::new::<PaimonModel>(Scope::Table).sabotaged(tampering);
