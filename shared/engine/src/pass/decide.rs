@@ -135,8 +135,11 @@ impl Pass<'_> {
             }
             planned => planned?,
         };
-        if plan.finds_no_table() && claim.stored.is_none() {
-            return Ok(Action::AwaitTable);
+        if plan.finds_no_table() {
+            return match claim.stored {
+                None => Ok(Action::AwaitTable),
+                Some(_) => Err(self.lost_during_first_copy()),
+            };
         }
         if shares_pending && !tolerates_shares(&plan) {
             return Ok(Action::WithdrawShares(Time::UNIX_EPOCH));
@@ -191,6 +194,15 @@ impl Pass<'_> {
             self.source.location(),
             format!("the mirror holds a {was} table, and the source is now a {is} table"),
             "Run `lakemirror resync` to replace the replica, or `lakemirror promote` to keep it",
+        )
+    }
+
+    /// A write of that copy may still land, and make the mirror a table.
+    fn lost_during_first_copy(&self) -> Problem {
+        Problem::held(
+            self.source.location(),
+            "source missing or damaged: it was removed before its first copy was finished",
+            "Put it back, or run `lakemirror pause` if the table was dropped",
         )
     }
 

@@ -251,14 +251,22 @@ impl Backup {
 
     /// A point that cannot be restored wholly is refused.
     pub(super) async fn recipe(&self, point: usize) -> Result<Recipe> {
-        let (_, past, index) = self.points[point];
-        match self.pasts[past].recipe(index).await? {
-            Ok(recipe) => Ok(recipe),
-            Err(lack) => {
-                let cause = format!("{} cannot be restored, as {lack}", self.name_of(point));
-                Err(self.refusal(cause, point).await?)
+        let (wanted, past, index) = &self.points[point];
+        let lack = match self.pasts[*past].recipe(*index).await? {
+            Ok(recipe) => return Ok(recipe),
+            Err(lack) => lack,
+        };
+        // A source that only looked re-created has the same commits in two generations.
+        for (earlier, past, index) in self.points[..point].iter().rev() {
+            if (&earlier.id, &earlier.requested) == (&wanted.id, &wanted.requested)
+                && earlier.generation < wanted.generation
+                && let Ok(recipe) = self.pasts[*past].recipe(*index).await?
+            {
+                return Ok(recipe);
             }
         }
+        let cause = format!("{} cannot be restored, as {lack}", self.name_of(point));
+        Err(self.refusal(cause, point).await?)
     }
 
     /// It names the whole points that lie nearest to the place before the point `next`.

@@ -17,6 +17,16 @@ async fn a_folder_that_is_no_table_yet_is_neither_claimed_nor_recorded() {
 }
 
 #[tokio::test]
+async fn a_source_that_goes_during_its_first_copy_is_held() {
+    let rig = Rig::new();
+    rig.pass(Depth::Full).await;
+    rig.storage.remove(&rig.subscription.mirror, "toy/1");
+    rig.storage.remove(&rig.subscription.source, "toy/1");
+    let checkpoint = rig.pass(Depth::Full).await.checkpoint;
+    assert_eq!(checkpoint.state, TableState::Held);
+}
+
+#[tokio::test]
 async fn the_beginnings_of_another_format_replace_no_table() {
     let mut rig = Rig::new();
     rig.subscription.follow_recreated = true;

@@ -3,7 +3,7 @@
 use lakemirror_engine::{Depth, Object, Reader, Result};
 
 /// Content is read only when times and sizes leave doubt, as the ETags of two stores say nothing
-/// about each other.
+/// about each other. An original that went since its listing was not rewritten.
 pub(crate) async fn differs(
     (source, original): (&Reader, &Object),
     (mirror, copy): (&Reader, &Object),
@@ -17,5 +17,5 @@ pub(crate) async fn differs(
     }
     let (ours, theirs) =
         futures::try_join!(mirror.digest(&copy.key), source.digest(&original.key))?;
-    Ok(ours != theirs)
+    Ok(theirs.is_some() && ours != theirs)
 }

@@ -9,7 +9,7 @@ use super::observation::Observation;
 use super::timeline::TimelineDiff;
 use crate::table::archive_search::ArchiveSearch;
 use crate::table::listing::list_archives;
-use crate::table::timeline::{Instant, InstantId};
+use crate::table::timeline::{Action, Instant, InstantId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Continuity {
@@ -76,7 +76,13 @@ async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<
         let timelines = [mirror.timeline(), source.timeline()];
         (timelines.iter()).any(|timeline| timeline.at(time).any(Instant::is_completed))
     };
-    let archived = added.contents.archived.keys().map(String::as_str);
+    // A restore has the files compared by listing. An earlier rollback that a V1 archival had deleted
+    // by then was taken for erased.
+    let restore = (mirror.timeline().completed()).rfind(|it| it.id.action == Action::Restore);
+    let predates_restore = |time: &str| restore.is_some_and(|it| time < it.id.time.as_str());
+    let archived = (added.contents.archived.iter())
+        .filter(|(time, action)| **action != Action::Rollback || !predates_restore(time))
+        .map(|(time, _)| time.as_str());
     let unseen: BTreeSet<&str> = archived.filter(|time| !is_active(time)).collect();
     // A merged file repeats what the mirror's own history holds.
     let mut earlier = ArchiveSearch::new(&mirror.reader);

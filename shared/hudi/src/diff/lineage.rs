@@ -14,7 +14,7 @@ use crate::table::archive::Contents;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
 use crate::table::metadata_table::Indexes;
-use crate::table::timeline::{Instant, is_initial};
+use crate::table::timeline::{Instant, InstantName, is_initial};
 
 /// For a source that lacks something which the mirror has, with no cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,15 +70,13 @@ pub(super) fn recreated(observed: &Observation) -> Problem {
 /// The source has the very file that the mirror copied. Re-creating a table writes another.
 pub(super) fn keeps_its_properties(observed: &Observation) -> bool {
     let original = &observed.source.file.fetched;
-    let etag = observed.cursor.properties_etag.as_ref();
     // A replica's copy lists only the indexes that it has.
     let bare =
         |file: &Fetched| Indexes::default().written_into(&observed.source.reader, &file.bytes);
-    etag.is_none_or(|etag| *etag == original.object.etag)
-        && observed.mirror.file.as_ref().is_some_and(|copy| {
-            (copy.bytes == original.bytes || bare(copy).is_ok_and(|it| Ok(it) == bare(original)))
-                && original.object.modified < copy.object.modified
-        })
+    observed.mirror.file.as_ref().is_some_and(|copy| {
+        (copy.bytes == original.bytes || bare(copy).is_ok_and(|it| Ok(it) == bare(original)))
+            && original.object.modified < copy.object.modified
+    })
 }
 
 /// The mirror shows no completed instant, so nothing tells whether its properties are those of an
@@ -119,7 +117,11 @@ async fn was_emptied(observed: &Observation) -> Result<bool> {
         return Ok(false);
     }
     let is_old_file = |object: &Object| {
-        is_history_file(object) || DataFile::parse(&object.key).is_some_and(|it| is_old(it.time))
+        // The metadata table's instants have the times of the data table's.
+        let instant = InstantName::parse(file_name(&object.key));
+        is_history_file(object)
+            || instant.is_some_and(|it| is_old(&it.requested))
+            || DataFile::parse(&object.key).is_some_and(|it| is_old(it.time))
     };
     let page = source.reader.full_page(&ListRequest::recursive("")).await?;
     Ok(!page.objects.iter().any(is_old_file))

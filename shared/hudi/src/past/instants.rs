@@ -26,6 +26,8 @@ use crate::table::writer_clock::observed_offset;
 
 /// A file's time that lies further from its instant's is that of a copy, not of the completion.
 const LONGEST_WRITE: TimeDelta = TimeDelta::days(1);
+/// Instant times are whole milliseconds, and each late write takes a nanosecond.
+const ROOM_FOR_LATE_WRITES: TimeDelta = TimeDelta::microseconds(500);
 const TABLE_SERVICES: [&str; 4] = ["compact", "log_compact", "cluster", "index"];
 
 pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledger> {
@@ -138,7 +140,7 @@ fn cap_completions(by_requested_time: &mut [Commit]) {
         .filter(|it| it.completion.is_none())
     {
         match commit.completed == moment(&commit.requested) {
-            true => cap = commit.completed,
+            true => cap = commit.completed - ROOM_FOR_LATE_WRITES,
             false => commit.completed = commit.completed.min(cap),
         }
     }
@@ -370,10 +372,12 @@ impl Reading {
         let started = moment(time);
         let completed =
             completed.filter(|it| *it >= started && (is_v2 || *it - started < LONGEST_WRITE));
-        if commit.bodies.is_empty() {
+        // After a downgrade only the former file, which was set aside, tells when it completed.
+        let is_first_v2 = is_v2 && commit.completion.is_none();
+        if commit.bodies.is_empty() || is_first_v2 {
             commit.completed = completed.unwrap_or(started);
         }
-        if is_v2 && commit.completion.is_none() {
+        if is_first_v2 {
             commit.completion = instant.completion.map(str::to_owned);
         }
         commit.bodies.push(body);

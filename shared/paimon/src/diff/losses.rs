@@ -5,7 +5,7 @@ use lakemirror_engine::{Problem, ProblemKind, Result, Scope};
 use super::records::RecordDiff;
 use crate::manifests::Flaw;
 use crate::metadata::Schema;
-use crate::names::{Branch, Item, Name};
+use crate::names::{Branch, Chain, Item, Name};
 use crate::options;
 use crate::records::Records;
 
@@ -45,6 +45,20 @@ impl Losses<'_> {
         }
         diff.expired.append(&mut diff.holes);
         Ok(())
+    }
+
+    /// An `rm -r` that takes the newest snapshots first looks like a rollback, but for LATEST, which
+    /// `RollbackHelper` points at the newest one that stays.
+    pub fn unconfirmed_rollback(&self, diff: &RecordDiff) -> Option<Problem> {
+        let (source, main) = (self.source, &Branch::Main);
+        let (theirs, ours) = (
+            source.newest_snapshot(main)?,
+            self.mirror.newest_snapshot(main)?,
+        );
+        let latest = source.hint(&main.name(Item::Latest(Chain::Snapshots)));
+        let is_confirmed = latest == source.ids(main, Chain::Snapshots).pop_last();
+        (theirs < ours && !is_confirmed && !diff.incoming.contains_key(&theirs))
+            .then(|| self.held(&ours, "it is gone, and LATEST does not tell of a rollback"))
     }
 
     /// A branch that the table's own options name was not dropped: without it, the table cannot be

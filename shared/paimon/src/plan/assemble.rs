@@ -86,6 +86,10 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
                     let last = survey.map(|(_, survey)| survey).or(cursor.survey.take());
                     cursor.survey = last.and_then(Survey::remains);
                     finish(sides, files.doubts, &mut cursor, &mut plan);
+                    if files.spares_garbage {
+                        // No incremental plan would find it.
+                        cursor.tags_and_schemas = None;
+                    }
                 }
             }
         }

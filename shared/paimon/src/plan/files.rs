@@ -25,6 +25,8 @@ pub struct Files {
     pub precious: Vec<Object>,
     /// What no record reaches any more.
     pub garbage: Vec<Object>,
+    /// There is more, which stays while the source's newest snapshots are not whole.
+    pub spares_garbage: bool,
     pub warnings: Vec<Problem>,
     /// Warnings that an operation under way in the source would explain.
     pub doubts: Vec<Problem>,

@@ -167,6 +167,8 @@ async fn compare(
         || context.depth.is_resync();
     if knows_all && has_witness {
         files.garbage = unreached.into_iter().cloned().collect();
+    } else {
+        files.spares_garbage = witnessed.is_err() && !unreached.is_empty();
     }
     if sides.heads.is_empty() {
         files

@@ -139,10 +139,18 @@ async fn decide(sides: &mut Comparison<'_>, mut cursor: PaimonCursor) -> Result<
     let has_no_news = sides.diff.incoming.is_empty()
         && sides.diff.expired.is_empty()
         && sides.source.partial_branches().is_empty();
+    let mut waiting = cursor.clone();
     let files = match is_routine && has_no_news {
         true => Files::default(),
         false => find_files(sides, is_routine, &mut cursor.survey).await?,
     };
+    if let Some(doubt) = sides.losses().unconfirmed_rollback(&sides.diff) {
+        let seen = sides.source.digest(is_watched);
+        if let Some(next) = patience::wait_out(sides.context, &mut waiting, seen, &doubt) {
+            return Ok(unfinished(sides.context, waiting, next));
+        }
+        cursor.doubt = waiting.doubt;
+    }
     assemble(sides, cursor, files).map_err(Stop::Damage)
 }
 

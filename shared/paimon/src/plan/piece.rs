@@ -23,7 +23,7 @@ pub struct Piece {
     pub survey: Survey,
     /// The last key of its range; `None` for the last range.
     pub end: Option<String>,
-    /// It adds or removes files in ranges that are done.
+    /// It adds, removes or leaves unreached files in ranges that are done.
     pub reaches_back: bool,
 }
 
@@ -88,7 +88,7 @@ pub async fn choose(
         let incoming = sides.diff.incoming_roots(&sides.source);
         survey.anchor(undoing, sides.source.roots(&newest), &incoming);
     }
-    let mut keys = keys.unwrap_or_default();
+    let (mut keys, mut leaves_garbage) = (keys.unwrap_or_default(), false);
     let is_prepared = survey.round == Round::Publishing && range.after.is_none();
     if survey.publishes() && !is_prepared && !sides.diff.expired.is_empty() {
         // Expiry is followed only once every piece has found the heads whole.
@@ -96,7 +96,8 @@ pub async fn choose(
             sides.diff.expired.clear();
         } else {
             let leaving = leaving(sides, manifests).await?;
-            survey.left_garbage |= leaving.is_none();
+            leaves_garbage = leaving.is_none();
+            survey.left_garbage |= leaves_garbage;
             keys.extend(leaving.into_iter().flatten());
         }
     }
@@ -104,11 +105,8 @@ pub async fn choose(
     let range = (survey.round != Round::Anchoring).then_some(range);
     keys.retain(|key| range.as_ref().is_none_or(|range| !range.spans(key)));
     let context = sides.context;
-    let reaches_back = survey
-        .after
-        .as_ref()
-        .zip(keys.first())
-        .is_some_and(|(done, key)| key <= done);
+    let reaches_back = (survey.after.as_ref())
+        .is_some_and(|done| leaves_garbage || keys.first().is_some_and(|key| key <= done));
     let (mut theirs, mut ours) = futures::try_join!(
         outside_range(context.source, &keys),
         outside_range(context.mirror, &keys)

@@ -218,7 +218,8 @@ impl<'a> Advance<'a> {
         if is_thorough {
             self.push(indexes::remove_dropped(self.data, metadata).await?);
         }
-        self.push(indexes::fill_new(self.data, metadata).await?);
+        let filling = indexes::fill_new(self.data, metadata, &mut self.plan.cursor).await?;
+        self.push(filling);
         // So unchanged properties vouch for the listing of a new index.
         if kept.available != Indexes::of(source.properties()).available
             && !source.is_current().await?

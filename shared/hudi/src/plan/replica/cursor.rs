@@ -1,12 +1,13 @@
 //! What several parts of a replica's planner keep in the checkpoint. All of it only saves work.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lakemirror_engine::{Context, Cursor, Next, Object, Plan, Reader, Result};
 
 use crate::diff::TimelineCursor;
 use crate::table::auxiliary;
 use crate::table::layout::METADATA_TABLE;
+use crate::table::listing::Digest;
 use crate::table::state::TableState;
 
 /// The metadata table's own [`TimelineCursor`].
@@ -15,6 +16,8 @@ const METADATA_TIMELINE: &str = "metadataTable";
 const MARKED_INDEXES: &str = "markedIndexes";
 /// The path of the source's index definitions, and the ETag that they had.
 const INDEX_DEFINITIONS: &str = "indexDefinitions";
+/// The digest of each index that is being built, whose placeholders come with no instant.
+const UNFINISHED_INDEXES: &str = "unfinishedIndexes";
 /// A commit's schema had a BLOB column.
 pub(super) const HAS_BLOBS: &str = "hasBlobs";
 
@@ -41,6 +44,7 @@ pub(super) fn set_metadata_timeline(cursor: &mut Cursor, timeline: &TimelineCurs
 pub(super) fn forget_metadata_table(cursor: &mut Cursor) {
     cursor.remove(METADATA_TIMELINE);
     cursor.remove(MARKED_INDEXES);
+    cursor.remove(UNFINISHED_INDEXES);
 }
 
 pub(super) fn marked_indexes(cursor: &Cursor) -> BTreeSet<String> {
@@ -68,7 +72,22 @@ async fn has_the_same_index_definitions(source: &Reader, cursor: &Cursor) -> Res
     }
 }
 
-/// Whether the source's two timelines and its index definitions are still as the plan that left
+/// `listed` is by folder of the metadata table.
+pub(super) fn set_unfinished_indexes(cursor: &mut Cursor, listed: BTreeMap<String, Digest>) {
+    cursor.set(UNFINISHED_INDEXES, Some(listed).filter(|it| !it.is_empty()));
+}
+
+async fn has_the_same_unfinished_indexes(metadata: &Reader, cursor: &Cursor) -> Result<bool> {
+    let listed: BTreeMap<String, Digest> = cursor.get(UNFINISHED_INDEXES).unwrap_or_default();
+    for (folder, digest) in listed {
+        if Digest::default().with(&metadata.objects(&folder).await?) != digest {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether the source's two timelines and its indexes are still as the plan that left
 /// `cursor` saw them.
 pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<bool> {
     let (data, nested) = (TimelineCursor::load(cursor), source.at(METADATA_TABLE));
@@ -80,6 +99,8 @@ pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<boo
         }
     };
     let definitions = has_the_same_index_definitions(source, cursor);
-    let unchanged = futures::try_join!(data.is_unchanged(source), metadata, definitions)?;
-    Ok(unchanged == (true, true, true))
+    let unfinished = has_the_same_unfinished_indexes(&nested, cursor);
+    let unchanged =
+        futures::try_join!(data.is_unchanged(source), metadata, definitions, unfinished)?;
+    Ok(unchanged == (true, true, true, true))
 }

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use lakemirror_engine::store::ListRequest;
-use lakemirror_engine::{Fetched, Object, Problem, Reader, Result, Stage, Write};
+use lakemirror_engine::{Cursor, Fetched, Object, Problem, Reader, Result, Stage, Write};
 
+use super::cursor::set_unfinished_indexes;
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
 use crate::table::data_file::{is_data_path, logical_partition};
 use crate::table::files::InstantFiles;
 use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
+use crate::table::listing::Digest;
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
 use crate::table::timeline::{Action, InstantFile, is_initial};
@@ -124,13 +126,17 @@ pub(super) async fn remove_dropped(data: &TableDiff, metadata: &TableDiff) -> Re
 
 /// Compares by listing the partitions that the replica does not offer yet. No commit names their
 /// placeholders, and a missing one would send lookups to the wrong file group.
-pub(super) async fn fill_new(data: &TableDiff, metadata: &TableDiff) -> Result<Vec<Stage>> {
+pub(super) async fn fill_new(
+    data: &TableDiff,
+    metadata: &TableDiff,
+    cursor: &mut Cursor,
+) -> Result<Vec<Stage>> {
     let (listed, offered) = (
         Indexes::of(data.source().properties()),
         kept(data).available,
     );
     let (source, mirror) = (&metadata.source().reader, &metadata.observed.mirror.reader);
-    let mut stages = Vec::new();
+    let (mut stages, mut unfinished) = (Vec::new(), BTreeMap::new());
     for partition in listed
         .available
         .union(&listed.inflight)
@@ -149,6 +155,9 @@ pub(super) async fn fill_new(data: &TableDiff, metadata: &TableDiff) -> Result<V
         let folder = format!("{partition}/");
         let (originals, copies) =
             futures::try_join!(source.objects(&folder), mirror.objects(&folder))?;
+        if listed.inflight.contains(partition) {
+            unfinished.insert(folder, Digest::default().with(&originals));
+        }
         let mut copies: BTreeMap<String, Object> =
             copies.into_iter().map(|it| (it.key.clone(), it)).collect();
         let mut writes = Vec::new();
@@ -169,5 +178,6 @@ pub(super) async fn fill_new(data: &TableDiff, metadata: &TableDiff) -> Result<V
             copies.into_keys().map(Write::delete),
         );
     }
+    set_unfinished_indexes(cursor, unfinished);
     Ok(metadata.nest(stages))
 }

@@ -51,18 +51,31 @@ impl Judge {
     fn find_reading(&self, snapshot: &Snapshot, played: usize) -> Result<usize, String> {
         let readings = &self.record.readings;
         let past = &readings[..readings.partition_point(|it| it.since < played)];
-        let from = self.last_reading.unwrap_or(0);
+        let from = self
+            .last_reading
+            .unwrap_or(0)
+            .max(self.reading_of_newest_write());
         if let Some(found) = past[from..].iter().position(|it| it.snapshot == *snapshot) {
             return Ok(from + found);
         }
         require!(
             past.iter().all(|it| it.snapshot != *snapshot),
-            "the replica moved backwards, to files {snapshot:?}"
+            "the replica moved backwards, or is behind its timeline, with files {snapshot:?}"
         );
         let latest = past.last().map(|reading| &reading.snapshot);
         Err(format!(
             "the replica reads files {snapshot:?}, which the source never did; it now reads {latest:?}"
         ))
+    }
+
+    /// A replica that lacks the files of its newest commit must not pass for an earlier snapshot.
+    fn reading_of_newest_write(&self) -> usize {
+        let writes = self.mirror[TableRole::Data].completed_writes();
+        let newest = writes
+            .iter()
+            .map(|it| self.record.lives[it].completed)
+            .max();
+        (self.record.readings).partition_point(|it| Some(it.since) < newest)
     }
 
     /// A data file goes only if a clean or a rollback named it, or no snapshot needs it any more.
