@@ -317,8 +317,12 @@ impl<'a> Manifests<'a> {
         };
         let look = async |root: &Root| {
             let (list, record) = (root.delta_list(), root.name.to_string());
-            for reader in &self.readers {
+            for (place, reader) in self.readers.iter().enumerate() {
                 let has_list = reader.head(&list.key).await?.is_some();
+                if has_list && place > 0 {
+                    // An earlier plan may have removed one of the two, as the source had.
+                    return Ok((list, reader.head(&root.base_list().key).await?.is_some()));
+                }
                 if has_list || reader.head(&record).await?.is_some() {
                     return Ok((list, has_list));
                 }

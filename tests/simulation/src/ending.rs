@@ -64,14 +64,17 @@ async fn check_nothing_is_left(world: &Arc<World>) -> Verdict {
     let (writes, additions) = {
         let mut ledger = world.ledger();
         ledger.scrubs = ScrubSchedule::Once(world.clock.now());
-        (ledger.tally.writes - ledger.expired, ledger.additions)
+        (
+            ledger.tally.writes - ledger.expired - ledger.tidied,
+            ledger.additions,
+        )
     };
     let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
     invocation::send(world, vec![Trigger::Work(full)], Instant::now());
     world.rest().await?;
     let ledger = world.ledger();
     let only_prunes = ledger.wrote_after_lease && ledger.additions == additions;
-    match ledger.tally.writes - ledger.expired - writes {
+    match ledger.tally.writes - ledger.expired - ledger.tidied - writes {
         0 => Ok(()),
         _ if ledger.excuses.grant(WriteAfterLease, only_prunes) => Ok(()),
         _ if ledger.mended > 0 && ledger.model.excuses_mending() => Ok(()),

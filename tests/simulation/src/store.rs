@@ -108,7 +108,7 @@ impl FaultyStore {
             return Err(refused);
         }
         let unanswered = world.strikes(world.faults.unanswered);
-        let mut stall = self.process.stall();
+        let (mut stall, mut is_late) = (self.process.stall(), false);
         if unanswered {
             flight += world.millis(0..=25_000);
         } else if world.subscription.scope == Scope::Timeline
@@ -117,7 +117,8 @@ impl FaultyStore {
         {
             // Scope `table` promises nothing about a write that lands after the lease. Only the
             // CLI streams copies, and its lease does not expire.
-            world.ledger().wrote_after_lease |= !stall.is_zero();
+            is_late = !stall.is_zero();
+            world.ledger().wrote_after_lease |= is_late;
             flight += std::mem::take(&mut stall);
         }
         let (reply, answer) = oneshot::channel();
@@ -125,7 +126,7 @@ impl FaultyStore {
             let store = self.clone();
             world.spawn(async move {
                 sleep(flight).await;
-                drop(reply.send(store.land(changes).await));
+                drop(reply.send(store.land(changes, is_late).await));
             });
         }
         let answer = match unanswered {
@@ -139,7 +140,7 @@ impl FaultyStore {
     }
 
     /// Returns the last ETag. An error may come after any of the changes.
-    async fn land(&self, changes: Vec<(String, Change)>) -> StoreResult<String> {
+    async fn land(&self, changes: Vec<(String, Change)>, is_late: bool) -> StoreResult<String> {
         let world = &self.process.world;
         let mut etag = String::new();
         for (key, change) in changes {
@@ -161,7 +162,7 @@ impl FaultyStore {
             if *self.location() != world.subscription.mirror {
                 world.judge(Err(format!("the source was written at {key}")));
             }
-            world.landed(&key, self.process.played_at_start);
+            world.landed(&key, self.process.played_at_start, is_late);
             if world.strikes(world.faults.failed_after_landing) {
                 let kind = match world.coin() {
                     true => StoreErrorKind::Transient,

@@ -69,6 +69,8 @@ pub(crate) struct Ledger {
     pub additions: u64,
     /// How many removed kept data, which time alone can call for.
     pub expired: u64,
+    /// How many took away what a late write had created.
+    pub tidied: u64,
     pub excuses: Excuses,
     pub keeping: Keeping,
     /// What the next invocation is deployed with.
@@ -133,6 +135,7 @@ impl World {
                 wrote_after_lease: false,
                 additions: 0,
                 expired: 0,
+                tidied: 0,
                 excuses: Excuses::default(),
                 keeping: Keeping::default(),
                 scrubs,
@@ -207,7 +210,7 @@ impl World {
     }
 
     /// Has the model judge the mirror after a write to `outer_key`.
-    pub fn landed(&self, outer_key: &str, played_at_start: usize) {
+    pub fn landed(&self, outer_key: &str, played_at_start: usize, is_late: bool) {
         let Some(key) = outer_key.strip_prefix(TABLE_FOLDER) else {
             return self.judge(Err(format!("{outer_key} lies outside the table")));
         };
@@ -232,7 +235,9 @@ impl World {
                 mirror: &ledger.mirror,
                 played: ledger.played,
                 played_at_start,
+                is_late,
             };
+            ledger.tidied += u64::from(ledger.model.excuses_tidying(&write));
             let verdict = ledger.model.check_write(&write);
             let timing = (self.subscription.retain).map(|window| (self.clock.now(), window));
             verdict.and(timing.map_or(Ok(()), |timing| {

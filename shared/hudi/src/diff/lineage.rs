@@ -14,6 +14,7 @@ use crate::table::archive::Contents;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
 use crate::table::metadata_table::Indexes;
+use crate::table::state::TableState;
 use crate::table::timeline::{Instant, InstantName, is_initial};
 
 /// For a source that lacks something which the mirror has, with no cause.
@@ -22,6 +23,8 @@ pub(crate) enum Lineage {
     /// It has, archived or took back one of the mirror's instants.
     Same,
     Recreated,
+    /// So it is if it stays as it is. The end of an `rm -r` looks the same for a moment.
+    SeemsRecreated,
     /// Too little of it is left to tell, as during an `rm -r`.
     Unknown,
 }
@@ -35,8 +38,10 @@ impl Lineage {
             return Ok(Self::Same);
         }
         let has_completed = observed.source.timeline().completed().next().is_some();
-        Ok(match has_completed || was_emptied(observed).await? {
+        Ok(match has_completed {
+            true if has_leftovers(observed).await? => Self::SeemsRecreated,
             true => Self::Recreated,
+            false if was_emptied(observed).await? => Self::SeemsRecreated,
             false => Self::Unknown,
         })
     }
@@ -116,15 +121,29 @@ async fn was_emptied(observed: &Observation) -> Result<bool> {
     {
         return Ok(false);
     }
-    let is_old_file = |object: &Object| {
-        // The metadata table's instants have the times of the data table's.
-        let instant = InstantName::parse(file_name(&object.key));
-        is_history_file(object)
-            || instant.is_some_and(|it| is_old(&it.requested))
-            || DataFile::parse(&object.key).is_some_and(|it| is_old(it.time))
-    };
-    let page = source.reader.full_page(&ListRequest::recursive("")).await?;
-    Ok(!page.objects.iter().any(is_old_file))
+    let is_old_file = |object: &Object| is_history_file(object) || has_time(object, is_old);
+    Ok(!first_objects(source).await?.iter().any(is_old_file))
+}
+
+/// The source still has a file of one of the mirror's instants. Spark's overwrite leaves none.
+async fn has_leftovers(observed: &Observation) -> Result<bool> {
+    let (source, mirror) = (&observed.source, observed.mirror.timeline());
+    if source.is_metadata_table() {
+        return Ok(false);
+    }
+    let is_mirrored = |time: &str| !is_initial(time) && mirror.at(time).next().is_some();
+    Ok((first_objects(source).await?.iter()).any(|object| has_time(object, is_mirrored)))
+}
+
+async fn first_objects(table: &TableState) -> Result<Vec<Object>> {
+    let everything = ListRequest::recursive("");
+    Ok(table.reader.full_page(&everything).await?.objects)
+}
+
+/// Of a data file or an instant. The metadata table's have the times of the data table's.
+fn has_time(object: &Object, is_wanted: impl Fn(&str) -> bool) -> bool {
+    InstantName::parse(file_name(&object.key)).is_some_and(|it| is_wanted(&it.requested))
+        || DataFile::parse(&object.key).is_some_and(|it| is_wanted(it.time))
 }
 
 fn is_history_file(object: &Object) -> bool {

@@ -29,7 +29,8 @@ impl TimelineDiff {
     /// Holds the table for a loss that nothing explains.
     ///
     /// A healthy source looks damaged for a moment: during an upgrade, and as Hudi 0.x deletes
-    /// archived instants before it closes their archive file (`HoodieTimelineArchiver`). While
+    /// archived instants before it closes their archive file (`HoodieTimelineArchiver`).
+    /// One that is being removed can look re-created. While
     /// that may be all that happened and the caller `may_wait`, the answer is `None`.
     pub async fn find(
         observed: &Observation,
@@ -61,6 +62,9 @@ impl TimelineDiff {
         lost.extend(lineage::foreign_history(observed, &mut history).await?);
         if !lost.is_empty() {
             let lineage = Lineage::of(observed, removals.shares_an_instant).await?;
+            if may_wait && lineage == Lineage::SeemsRecreated {
+                return Ok(None);
+            }
             check_losses(observed, &lost, lineage, &history)?;
         }
         let mut warnings = source_warnings(&observed.source);
@@ -142,7 +146,8 @@ fn check_losses(
 ) -> Result<()> {
     let accepts_losses = observed.depth.is_resync();
     // A history that went back cannot be continued, so accepting it starts a generation too.
-    if lineage == Lineage::Recreated || (accepts_losses && history.lsm.fell) {
+    let is_recreated = matches!(lineage, Lineage::Recreated | Lineage::SeemsRecreated);
+    if is_recreated || (accepts_losses && history.lsm.fell) {
         return Err(lineage::recreated(observed));
     }
     let Some((first, rest)) = lost.split_first().filter(|_| !accepts_losses) else {

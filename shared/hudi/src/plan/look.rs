@@ -92,7 +92,7 @@ async fn plan_once(
             Planned::Doubtful => return Ok(None),
             Planned::Unfinished => {
                 awaits_timeline = true;
-                let reason = "waiting for Hudi to close an archive file or to finish an upgrade";
+                let reason = "waiting for Hudi to close an archive file or to finish an upgrade, or for a removal to end";
                 recheck(context, reason)
             }
         }

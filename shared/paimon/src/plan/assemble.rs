@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use lakemirror_engine::plan::Stages;
 use lakemirror_engine::reserved::short_digest;
-use lakemirror_engine::{Context, Next, Plan, Problem, Result, Stage, Transfer, Write};
+use lakemirror_engine::{Context, Next, Plan, Problem, Result, Scope, Stage, Transfer, Write};
 
 use super::comparison::Comparison;
 use super::files::{Files, copy_in_order, delete_in_order};
 use super::patience;
 use super::piece::Piece;
-use super::publish::Publisher;
+use super::publish::{Publisher, first_blind_write};
 use crate::cursor::PaimonCursor;
 use crate::diff::{is_unordered, is_watched};
 use crate::layout::Tier;
@@ -166,7 +166,15 @@ fn publish(sides: &Comparison, files: &Files, plan: &mut Plan) -> bool {
         diff,
         stages,
     };
-    plan.last_instant = publisher.publish().map(|id| id.to_string());
+    let newest = publisher.publish();
+    // The next plan makes that write with a condition. It would cost a replica another survey.
+    if let Some(blind) =
+        first_blind_write(stages).filter(|_| sides.context.scope == Scope::Timeline)
+    {
+        stages.truncate(blind);
+        return false;
+    }
+    plan.last_instant = newest.map(|id| id.to_string());
     delete_in_order(garbage, stages);
     let others = files.others.iter().take(limit).cloned();
     stages.together(Step::OtherFile.into(), others.map(Write::Copy));

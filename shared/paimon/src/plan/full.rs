@@ -180,6 +180,8 @@ async fn compare(
     if let Some(Piece { survey, .. }) = &mut piece {
         survey.note(&incoming, &flawed, &files.warnings);
         files.warnings.clone_from(&survey.warnings);
+        // A head that went while it was read says nothing of the next round's.
+        survey.left_garbage |= files.spares_garbage && sides.source.lost_any();
         // Most lists of a busy table will have expired before the copying ends.
         if survey.round == Round::Copying {
             (files.copies).retain(|key, _| Tier::of(key) == Tier::Data || files.lost.contains(key));

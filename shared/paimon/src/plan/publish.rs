@@ -30,6 +30,9 @@ struct ChainState {
 struct Hint {
     name: Name,
     exists: bool,
+    /// That it is as it was listed, until this plan has written it. A write that lands late must
+    /// not point it at a snapshot that has gone since.
+    condition: Condition,
     id: Option<u64>,
     /// Whether the mirror keeps this hint at all.
     wanted: bool,
@@ -56,11 +59,20 @@ impl Hint {
             Some(id) if self.id != Some(id) => Some(Write::Put {
                 key: self.name.to_string(),
                 bytes: id.to_string().into(),
-                condition: Condition::Always,
+                condition: self.condition.clone(),
             }),
-            None if self.exists => Some(Write::delete(self.name.to_string())),
+            None if self.exists => Some(Write::Delete {
+                key: self.name.to_string(),
+                if_match: match &self.condition {
+                    Condition::Matches(etag) => Some(etag.clone()),
+                    _ => None,
+                },
+            }),
             _ => None,
         };
+        if write.is_some() {
+            self.condition = Condition::Always;
+        }
         stages.together(Step::Hint.into(), write);
         (self.exists, self.id) = (id.is_some(), id);
     }
@@ -130,6 +142,7 @@ impl Publisher<'_> {
             let name = branch.name(item);
             Hint {
                 exists: self.mirror.has(&name),
+                condition: Condition::unchanged(self.mirror.get(&name)),
                 id: self.mirror.hint(&name),
                 wanted: always || self.mirror.has(&name) || self.source.has(&name),
                 name,
@@ -267,6 +280,17 @@ impl Publisher<'_> {
             moved.chain(gone.filter_map(|name| delete(mirror, name))),
         );
     }
+}
+
+/// The first stage that writes a hint for the second time, and so cannot know what it replaces.
+pub fn first_blind_write(stages: &[Stage]) -> Option<usize> {
+    let is_blind = |write: &Write| match write {
+        Write::Put { condition, .. } => *condition == Condition::Always,
+        Write::Delete { if_match, .. } => if_match.is_none(),
+        _ => false,
+    };
+    let is_hint = |stage: &Stage| stage.name() == <&str>::from(Step::Hint);
+    (stages.iter()).position(|stage| is_hint(stage) && stage.writes.iter().any(is_blind))
 }
 
 /// Puts the bytes that were observed and checked; a copy could bring a later use of the name.

@@ -56,6 +56,23 @@ async fn snapshots_lost_from_an_end_are_no_cause_without_a_whole_one() {
 }
 
 #[tokio::test]
+async fn a_rollback_that_latest_does_not_confirm_is_followed_only_if_it_lasts() {
+    for is_confirmed in [false, true] {
+        let lake = Lake::synced(&recording("append"), SIX_SNAPSHOTS, Scope::Table).await;
+        lake.remove("snapshot/snapshot-6");
+        if is_confirmed {
+            lake.put("snapshot/LATEST", "5");
+        } else {
+            assert_eq!(lake.pass(Depth::Event).await.state, TableState::Behind);
+            assert_eq!(lake.take_writes(), []);
+            lake.clock.skip_a_minute();
+        }
+        assert_eq!(lake.pass(Depth::Event).await.state, TableState::InSync);
+        assert!(!lake.mirror().contains_key("snapshot/snapshot-6"));
+    }
+}
+
+#[tokio::test]
 async fn a_snapshot_lost_from_the_middle_holds_the_table_until_a_resync() {
     let lake = Lake::synced(&recording("append"), SIX_SNAPSHOTS, Scope::Table).await;
     lake.remove("snapshot/snapshot-3");

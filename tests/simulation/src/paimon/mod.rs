@@ -35,6 +35,8 @@ pub struct PaimonModel {
     mirrored: BTreeSet<(String, Bytes)>,
     /// The same for what it has set aside.
     kept: BTreeSet<(String, Bytes)>,
+    /// Keys that a write created after its lease, and that nothing has written since.
+    late: BTreeSet<String>,
     excuses: Excuses,
 }
 
@@ -84,6 +86,20 @@ impl PaimonModel {
             }
         }
         Ok(())
+    }
+
+    /// No store lets a writer take back a request, and no condition stops the creation of an object
+    /// that is absent again. All else in the mirror must pass `check`.
+    fn but_for_late_objects(&self, mirror: &Files, check: impl Fn(&Files) -> Verdict) -> Verdict {
+        check(mirror).or_else(|wrong| {
+            let mut rest = mirror.clone();
+            rest.retain(|key, _| !self.late.contains(key));
+            let applies = check(&rest).is_ok();
+            ensure(
+                self.excuses.grant(PaimonExcuse::CreatedAfterLease, applies),
+                || wrong,
+            )
+        })
     }
 
     /// Only the source's own rollback may take a reader of the mirror back.
@@ -192,6 +208,26 @@ impl PaimonModel {
             .any(|bytes| *bytes != commit.schema)
     }
 
+    fn check_state(&self, ending: &Ending<'_>) -> Verdict {
+        let state = ending.checkpoint.state;
+        let is_same_table = ending.mirror.get(FIRST_SCHEMA) == ending.source.get(FIRST_SCHEMA);
+        let holds_a_table = ending
+            .mirror
+            .keys()
+            .any(|key| !reserved::is_reserved(key) && Root::of(key).is_some());
+        let must_hold = ending.source.is_empty() || !is_same_table && !self.setup.follows_recreated;
+        match state {
+            TableState::Held if must_hold => self.check_whole(ending.mirror),
+            _ if must_hold && holds_a_table => Err(format!("the table is {state:?}, not held")),
+            _ if ending.source.is_empty() => Ok(()),
+            TableState::InSync => self.check_converged(ending),
+            _ => Err(format!(
+                "the table is {state:?}: {:?}",
+                ending.checkpoint.problem
+            )),
+        }
+    }
+
     fn check_converged(&self, ending: &Ending<'_>) -> Verdict {
         let Ending { source, mirror, .. } = *ending;
         for (key, bytes) in source {
@@ -291,6 +327,7 @@ impl Model for PaimonModel {
             shown: None,
             mirrored: BTreeSet::new(),
             kept: BTreeSet::new(),
+            late: BTreeSet::new(),
             excuses: Excuses::default(),
         }
     }
@@ -314,6 +351,11 @@ impl Model for PaimonModel {
         if reserved::is_reserved(key) {
             return self.check_kept(write);
         }
+        if write.is_late && before.is_none() && after.is_some() {
+            self.late.insert(key.to_owned());
+        } else {
+            self.late.remove(key);
+        }
         self.mirrored
             .extend(after.map(|bytes| (key.to_owned(), bytes.clone())));
         ensure(self.in_scope(key) && !key.ends_with(".tmp"), || {
@@ -334,8 +376,16 @@ impl Model for PaimonModel {
             self.shown = None;
             return Ok(());
         }
-        self.check_whole(mirror)?;
+        self.but_for_late_objects(mirror, |files| self.check_whole(files))?;
         self.check_forward(write)
+    }
+
+    fn excuses_tidying(&self, write: &MirrorWrite<'_>) -> bool {
+        let applies = match reserved::original(write.key) {
+            Some((_, set_aside)) => self.late.contains(&set_aside),
+            None => write.after.is_none() && self.late.contains(write.key),
+        };
+        self.excuses.grant(PaimonExcuse::CreatedAfterLease, applies)
     }
 
     fn holds_rows(&self, key: &str) -> bool {
@@ -360,22 +410,8 @@ impl Model for PaimonModel {
     }
 
     fn check_end(&self, ending: &Ending<'_>) -> Verdict {
-        let state = ending.checkpoint.state;
-        let is_same_table = ending.mirror.get(FIRST_SCHEMA) == ending.source.get(FIRST_SCHEMA);
-        let holds_a_table = ending
-            .mirror
-            .keys()
-            .any(|key| !reserved::is_reserved(key) && Root::of(key).is_some());
-        let must_hold = ending.source.is_empty() || !is_same_table && !self.setup.follows_recreated;
-        match state {
-            TableState::Held if must_hold => self.check_whole(ending.mirror),
-            _ if must_hold && holds_a_table => Err(format!("the table is {state:?}, not held")),
-            _ if ending.source.is_empty() => Ok(()),
-            TableState::InSync => self.check_converged(ending),
-            _ => Err(format!(
-                "the table is {state:?}: {:?}",
-                ending.checkpoint.problem
-            )),
-        }
+        self.but_for_late_objects(ending.mirror, |mirror| {
+            self.check_state(&Ending { mirror, ..*ending })
+        })
     }
 }

@@ -45,6 +45,18 @@ fn lossy(faults: &mut Faults) {
     faults.lost_event = 400;
 }
 
+/// Many writes land long after their sender's lease.
+fn stalling(faults: &mut Faults) {
+    calm(faults);
+    faults.stall = 300;
+}
+
+/// Every point is restored at the end.
+fn retaining(faults: &mut Faults) {
+    calm(faults);
+    faults.retention = Some(Duration::from_secs(86_400));
+}
+
 /// The runner cannot replay a story, so a failure brings its trace.
 fn assert_holds(simulation: &Simulation) {
     if let Err(failure) = simulation.run_all(0..SEEDS) {
@@ -155,4 +167,22 @@ stories! {
     a_commit_that_is_rolled_back_before_it_is_read_causes_no_rebuild: Table, slow,
         ["plain listing"],
         "create, wait, commit, roll back, commit, roll back, commit, roll back";
+    a_rollback_archived_late_after_a_restore_is_no_gap: Table, calm,
+        ["version 6", "late archives", "short timeline", "plain listing"],
+        "create, savepoint, commit, roll back, commit, wait, restore, wait, dawdle, archive";
+    a_sweep_notices_a_late_placeholder: Table, calm,
+        ["index"],
+        "create, commit, wait, dawdle, index";
+    a_downgrade_keeps_the_order_of_restore_points: Table, retaining,
+        ["version 9", "short timeline", "plain listing"],
+        "create, begin, begin, finish, finish, wait, hurry, downgrade, archive";
+    a_late_write_does_not_overtake_a_commit_without_a_time: Table, retaining,
+        ["version 6", "short timeline", "plain listing"],
+        "create, begin, begin, begin, finish, finish, finish, wait, archive";
+    a_removal_after_an_unrecorded_change_of_properties_is_no_re_creation: Timeline, crashing,
+        ["plain listing"],
+        "create, commit, wait, rewrite properties, pause, remove everything";
+    a_table_that_goes_during_its_first_copy_is_held: Timeline, stalling,
+        ["empty start"],
+        "create, wait, remove everything";
 }
