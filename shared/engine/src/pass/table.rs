@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
             && stored.scope == scope
             && stored.version <= CHECKPOINT_VERSION;
         // Without a checkpoint, assume that the last pass broke off and left shares under way.
-        let may_have_shared = scope == Scope::Table && self.engine.queue.is_some();
+        let may_have_shared = self.engine.queue.is_some();
         let lost = || Checkpoint {
             interrupted: true,
             handing_out: may_have_shared.then_some(Time::UNIX_EPOCH),

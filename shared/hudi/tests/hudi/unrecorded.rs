@@ -199,6 +199,7 @@ async fn a_truncated_table_is_followed_and_its_data_set_aside() {
         rig.sync().await;
         rig.remove("");
         Writer::create(&rig, "", &format!("#later\n{}", p8()));
+        rig.stops_for_the_grace().await;
         if !follows {
             assert!(
                 rig.stops(TableState::Held)
@@ -211,6 +212,26 @@ async fn a_truncated_table_is_followed_and_its_data_set_aside() {
         assert_eq!(rig.event().await.generation, 2);
         assert_eq!(rig.mirror(), rig.source());
         assert!(rig.kept(reserved::ASIDE).contains(&(f(1), "PAR1".into())));
+    }
+}
+
+#[tokio::test]
+async fn a_removal_that_passes_for_a_re_creation_costs_the_mirror_nothing() {
+    for has_a_newer_commit in [false, true] {
+        let rig = Rig::new(Scope::Timeline);
+        Writer::create(&rig, "", &p8()).commits([1]);
+        rig.sync().await;
+        let before = rig.mirror();
+        rig.remove("");
+        let mut writer = Writer::create(&rig, "", &(p8() + "a=b\n"));
+        if has_a_newer_commit {
+            writer.commits([2]);
+            rig.put(&f(1), "PAR1");
+        }
+        rig.stops_for_the_grace().await;
+        rig.remove("");
+        rig.stops(TableState::Held).await;
+        assert_eq!(rig.mirror(), before);
     }
 }
 
