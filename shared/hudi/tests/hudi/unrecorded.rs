@@ -223,7 +223,7 @@ async fn a_removal_that_passes_for_a_re_creation_costs_the_mirror_nothing() {
         rig.sync().await;
         let before = rig.mirror();
         rig.remove("");
-        let mut writer = Writer::create(&rig, "", &(p8() + "a=b\n"));
+        let writer = Writer::create(&rig, "", &(p8() + "a=b\n"));
         if has_a_newer_commit {
             writer.commits([2]);
             rig.put(&f(1), "PAR1");

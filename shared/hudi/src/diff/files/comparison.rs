@@ -347,6 +347,13 @@ impl<'a> Judge<'a> {
     async fn find_dangling(&mut self, findings: &mut FileFindings<'_>) -> Result<()> {
         let (standing, range) = (self.standing, self.range);
         let is_absent = |key: &str| range.get(key).is_none() && standing.serves(key);
+        let is_downgraded = standing.was_downgraded() && standing.mirror.layout().is_v1();
+        if is_downgraded && !self.mirror_files.lacking().is_empty() {
+            let holder = standing.source.as_ref().unwrap_or(&standing.mirror);
+            self.mirror_files
+                .read_former_history(&holder.reader)
+                .await?;
+        }
         for (key, named) in self.mirror_files.lacking() {
             if !is_absent(&key) || self.mirror_files.status(&key).await? != FileStatus::Live {
                 continue;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
-use lakemirror_engine::Result;
 use lakemirror_engine::location::join_key;
 use lakemirror_engine::reader::PARALLEL_READS;
 use lakemirror_engine::verification::KeyRange;
+use lakemirror_engine::{Reader, Result};
 
 use super::named::{Named, NamedFiles, Place, Reading, names_files};
 use super::range::{Holder, all_under};
@@ -15,6 +15,7 @@ use crate::table::data_file::{
     DataFile, FileGroup, PARTITION_MARKER, log_version, logical_partition,
 };
 use crate::table::layout::{HistoryFileName, file_name};
+use crate::table::listing::Listed;
 use crate::table::state::TableState;
 use crate::table::support::{check_path, is_external};
 
@@ -90,6 +91,17 @@ impl<'a> FileIndex<'a> {
 
     pub async fn read_whole_archive(&mut self) -> Result<()> {
         while self.read_one_history_file("").await? {}
+        Ok(())
+    }
+
+    /// Reads the history that `holder` had before a downgrade, which can fail to convert commits.
+    pub async fn read_former_history(&mut self, holder: &Reader) -> Result<()> {
+        let former = Listed::read(holder, &self.table.layout().counterpart()).await?;
+        for key in former.history_files.keys() {
+            let mut reading = self.reading(key, Place::Archive);
+            // What a damaged file fails to name stays live, which is the safe side.
+            let _ = archive::visit(holder, key, key, &mut reading).await?;
+        }
         Ok(())
     }
 
