@@ -172,21 +172,25 @@ impl RecordDiff {
         }
     }
 
-    /// A root that leaves anyway must do so before its schema is replaced. The mirror's roots
-    /// must be loaded.
-    pub fn undo_outdated(&mut self, mirror: &Records) {
+    /// The mirror's schemas whose id now means another.
+    pub fn replaced_schemas(&self, mirror: &Records) -> BTreeSet<Name> {
         let is_replaced = |name: &&Name| matches!(name.item, Item::Schema(_)) && mirror.has(name);
-        let replaced: Vec<&Name> = self.incoming.keys().filter(is_replaced).collect();
-        let leaving = mirror
-            .names()
-            .filter(|name| name.item.is_root() && self.displaces(name));
+        self.incoming.keys().filter(is_replaced).cloned().collect()
+    }
+
+    /// The mirror's roots must be loaded.
+    pub fn leaving_roots(&self, mirror: &Records) -> Vec<Root> {
+        mirror.roots(mirror.names().filter(|name| self.displaces(name)))
+    }
+
+    /// A root that leaves anyway must do so before a schema that it needs is `replaced`.
+    pub fn undo_outdated(&mut self, leaving: Vec<Root>, replaced: &BTreeSet<Name>) {
         // A snapshot's files may be of any schema up to its own.
         let uses = |root: &Root, schema: &Name| {
             schema.branch == root.name.branch && *schema <= root.schema()
         };
-        let outdated = leaving
-            .filter_map(|name| mirror.root(name).ok())
-            .filter(|root| replaced.iter().any(|schema| uses(root, schema)));
+        let outdated =
+            (leaving.into_iter()).filter(|root| replaced.iter().any(|schema| uses(root, schema)));
         self.outdated = outdated.map(|root| root.name).collect();
         self.expired.retain(|name| !self.outdated.contains(name));
         self.undone.extend(self.outdated.iter().cloned());

@@ -1,4 +1,4 @@
-//! Which of the schemas that a user deleted are still needed.
+//! Which of the schemas that were deleted or replaced are still needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 

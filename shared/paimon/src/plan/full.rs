@@ -43,7 +43,7 @@ pub async fn files(
         sides.source.load(sides.heads.clone()),
         sides.mirror.load(mirrored),
     )?;
-    sides.diff.undo_outdated(&sides.mirror);
+    undo_outdated(sides, manifests).await?;
     let whole = match range {
         Some(range) if range.after.is_none() && range.end.is_none() => {
             Some(Inventory::of_pairs(range.pairs))
@@ -83,6 +83,16 @@ pub async fn files(
     load(sides, manifests, [&mut theirs, &mut ours]).await?;
     let has_expired = !sides.diff.expired.is_empty();
     compare(sides, manifests, [&theirs, &ours], has_expired, None).await
+}
+
+async fn undo_outdated(sides: &mut Comparison<'_>, manifests: &Manifests<'_>) -> Result<()> {
+    let replaced = sides.diff.replaced_schemas(&sides.mirror);
+    let leaving = sides.diff.leaving_roots(&sides.mirror);
+    let both = [&sides.source, &sides.mirror];
+    let at_once = sides.context.settings.files_per_plan.get();
+    let used = schemas::in_use(&replaced, &leaving, both, &manifests.layout, at_once).await?;
+    sides.diff.undo_outdated(leaving, &used);
+    Ok(())
 }
 
 /// The mirror's roots that stay, or are replaced.
