@@ -1,5 +1,6 @@
 //! A replica seen as a backup: the commits of all its generations, and which one a user means.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,8 @@ pub struct Backup {
     formats: Vec<&'static str>,
     /// Oldest first, each with its past and its index there.
     points: Vec<(Point, usize, usize)>,
+    /// The point that each id and each requested time stands for.
+    names: BTreeMap<String, usize>,
     /// False only for a table that never had a commit.
     has_data: bool,
 }
@@ -110,6 +113,7 @@ impl Engine {
             pasts: Vec::new(),
             formats: Vec::new(),
             points: Vec::new(),
+            names: BTreeMap::new(),
             has_data: true,
         };
         for generation in 1..=backup.holdings.generation {
@@ -124,6 +128,7 @@ impl Engine {
                 break;
             }
         }
+        backup.names = names_of(&backup);
         if backup.points.is_empty()
             && let Some(name) = backup.formats.last()
         {
@@ -133,6 +138,17 @@ impl Engine {
         }
         Ok(backup)
     }
+}
+
+/// Of several commits with one name, it is the newest generation's that still stands.
+fn names_of(backup: &Backup) -> BTreeMap<String, usize> {
+    let mut points = Vec::from_iter(backup.points().enumerate());
+    points.sort_by_key(|(_, it)| (it.generation, it.undone.is_none()));
+    let mut names = BTreeMap::new();
+    for (index, point) in points {
+        names.extend([(point.id.clone(), index), (point.requested.clone(), index)]);
+    }
+    names
 }
 
 impl Backup {
@@ -153,8 +169,7 @@ impl Backup {
     /// What a user writes for this point. Paimon uses an id again after a rollback.
     pub fn name_of(&self, point: usize) -> &str {
         let (wanted, ..) = &self.points[point];
-        let is_plain = wanted.undone.is_none() && wanted.generation == self.holdings.generation;
-        match is_plain || self.named(&wanted.id) == Some(point) {
+        match self.named(&wanted.id) == Some(point) {
             true => &wanted.id,
             false => &wanted.requested,
         }
@@ -174,12 +189,8 @@ impl Backup {
         marked.unwrap_or_else(|| self.holdings.reader().location())
     }
 
-    /// Of several commits with one name, it is the newest generation's that still stands.
     fn named(&self, text: &str) -> Option<usize> {
-        let named =
-            (self.points().enumerate()).filter(|(_, it)| it.id == text || it.requested == text);
-        let best = named.max_by_key(|(_, it)| (it.generation, it.undone.is_none()));
-        best.map(|(index, _)| index)
+        self.names.get(text).copied()
     }
 
     /// Whether `text` names one of its commits.

@@ -67,7 +67,7 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
             true => None,
             false => match undoings
                 .iter()
-                .filter(|it| it.takes_back(commit))
+                .filter(|it| it.takes_back(commit, &in_table))
                 .map(|it| it.time)
                 .min()
             {
@@ -174,14 +174,21 @@ fn order_late_writes(by_requested_time: &mut [Commit], late: &[LateWrite]) {
 /// A rollback or a restore.
 struct Undoing {
     time: Time,
+    is_restore: bool,
     undo: Undo,
     command_logs: Vec<String>,
 }
 
 impl Undoing {
-    fn takes_back(&self, commit: &Commit) -> bool {
+    /// `in_table` has the times of the writes that the table kept.
+    fn takes_back(&self, commit: &Commit, in_table: &BTreeSet<String>) -> bool {
+        // A restore erases the rollbacks since its savepoint, which is the last write that it keeps.
+        let last_kept = || in_table.iter().rfind(|it| moment(it) < self.time);
+        let savepoint = self.is_restore.then(last_kept).flatten();
+        let is_undone = self.undo.instants.contains(&commit.requested)
+            || savepoint.is_some_and(|it| *it < commit.requested);
         // A compaction that failed is rolled back, and runs again under the same time.
-        self.undo.instants.contains(&commit.requested) && self.time >= commit.completed
+        is_undone && self.time >= commit.completed
     }
 }
 
@@ -325,6 +332,7 @@ impl Reading {
             if matters(&instant.action) && instant.state == State::Completed {
                 self.undoings.push(Undoing {
                     time: moment(time),
+                    is_restore: instant.action == Action::Restore,
                     undo: read.rolled_back.undo,
                     command_logs: read.rolled_back.command_logs.into_keys().collect(),
                 });

@@ -316,12 +316,24 @@ fn mark_undone(commits: &mut [Commit], hints: &BTreeMap<Branch, Time>) {
         .filter(|it| it.is_in_table)
         .map(|it| it.root.name.clone())
         .collect();
+    // A fast-forward brings snapshots that are older than those which it undoes.
+    let mut highest = BTreeMap::<Branch, u64>::new();
+    let is_overtaken = Vec::from_iter(commits.iter().map(|commit| {
+        let Root { name, snapshot } = &commit.root;
+        let highest = highest.entry(name.branch.clone()).or_default();
+        if commit.is_in_table && !commit.is_only_tagged {
+            *highest = snapshot.id.max(*highest);
+        }
+        snapshot.id < *highest
+    }));
     let mut successors = BTreeMap::<Branch, (u64, Time)>::new();
     let mut later = BTreeMap::<Name, Time>::new();
-    for commit in commits.iter_mut().rev() {
+    for (commit, is_overtaken) in commits.iter_mut().zip(is_overtaken).rev() {
         let (name, id) = (&commit.root.name, commit.root.snapshot.id);
         let successor = successors.get(&name.branch).copied();
-        let is_ancestor = successor.is_some_and(|(next, _)| id < next) && !in_table.contains(name);
+        let is_ancestor = successor.is_some_and(|(next, _)| id < next)
+            && !in_table.contains(name)
+            && !is_overtaken;
         if commit.is_in_table || is_ancestor {
             successors.insert(name.branch.clone(), (id, commit.time));
         } else {

@@ -153,7 +153,7 @@ async fn compare(
     // A root that cannot be read might reach anything.
     let knows_all = matcher.claim_held(&mut walk, &held) && held.len() == staying.count();
     let doubts = keep_schemas_in_use(sides, manifests, &[&held[..], &incoming].concat()).await?;
-    (sides.diff.unreadable).retain(|name, _| !sides.source.is_below_earliest(name));
+    overlook_expired(sides);
     matcher.compare_content(held.is_empty()).await?;
 
     let is_unreached = |object: &&Object| !matcher.reached.contains(object.key.as_str());
@@ -213,6 +213,10 @@ pub fn refuse(sides: &mut Comparison, root: &Name, Refusal { key, cause, .. }: &
     );
     sides.diff.incoming.remove(root);
     sides.diff.unreadable.insert(root.clone(), problem);
+}
+
+pub fn overlook_expired(sides: &mut Comparison) {
+    (sides.diff.unreadable).retain(|name, _| !sides.source.is_below_earliest(name));
 }
 
 /// Takes out of `diff.undone` the schemas that `roots` still need. Returns a doubt for each that a

@@ -171,6 +171,9 @@ async fn is_routine(sides: &mut Comparison<'_>, last: Option<&mut Survey>) -> Re
     for (name, flaw) in broken.iter().filter(|_| is_routine) {
         full::refuse(sides, name, flaw);
     }
+    if is_routine {
+        full::overlook_expired(sides);
+    }
     Ok(is_routine)
 }
 

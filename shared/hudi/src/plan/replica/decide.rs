@@ -284,7 +284,9 @@ async fn scan_and_switch(
             Err(damage) if table.is_metadata_table() && metadata_table::is_damage(&damage) => {
                 // What the observation left for the next plan may explain it.
                 return Ok(match table.observed.is_complete() {
-                    true => metadata_table::give_up(context, table.source(), damage),
+                    true => {
+                        metadata_table::give_up(context, (data.source(), table.source()), damage)
+                    }
                     false => idle(context, Next::More),
                 });
             }

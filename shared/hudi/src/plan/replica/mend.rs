@@ -92,9 +92,11 @@ pub(in crate::plan) async fn mend(
         match (losses, role, faults.iter().find(is_loss)) {
             (Losses::Hold, _, Some(lost)) => return Err(held(original, &lost.key, &lost.detail)),
             (Losses::Accept, TableRole::Metadata, lost) => {
-                if let Some(damage) = lost.or(faults.iter().find(is_dangling)) {
+                if let Some(damage) = lost.or(faults.iter().find(is_dangling))
+                    && let Some(data) = standing.table.as_ref().and_then(|it| it.source.as_ref())
+                {
                     let damage = held(original, &damage.key, &damage.detail);
-                    return Ok((give_up(context, original, damage), None));
+                    return Ok((give_up(context, (data, original), damage), None));
                 }
             }
             _ => {}

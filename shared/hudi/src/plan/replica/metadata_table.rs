@@ -43,10 +43,13 @@ pub(super) enum MetadataTable {
     Damaged(Problem),
 }
 
-/// A comparison found files missing. It is not tried again until the timeline changes.
+/// A comparison found files missing. It is not tried again until the timeline or the data table's
+/// properties change: an index is dropped with no instant.
 #[derive(Serialize, Deserialize)]
 struct GivenUp {
     timeline: Digest,
+    #[serde(default)]
+    properties_etag: String,
     damage: Problem,
 }
 
@@ -159,10 +162,18 @@ pub(super) fn is_damage(problem: &Problem) -> bool {
     problem.holds() || problem.kind == ProblemKind::Invalid
 }
 
-pub(super) fn give_up(context: &Context<'_>, metadata: &TableState, damage: Problem) -> Plan {
+pub(super) fn give_up(
+    context: &Context<'_>,
+    (data, metadata): (&TableState, &TableState),
+    damage: Problem,
+) -> Plan {
     let mut plan = idle(context, Next::More);
-    let timeline = metadata.listed.digest;
-    plan.cursor.set(GIVEN_UP, GivenUp { timeline, damage });
+    let given_up = GivenUp {
+        timeline: metadata.listed.digest,
+        properties_etag: data.file.fetched.object.etag.clone(),
+        damage,
+    };
+    plan.cursor.set(GIVEN_UP, given_up);
     plan.backfill = true;
     plan
 }
@@ -193,6 +204,7 @@ async fn observe_listed(
     observed.source.withhold_for(&later);
     if let Some(given_up) = context.cursor.get::<GivenUp>(GIVEN_UP)
         && given_up.timeline == observed.source.listed.digest
+        && given_up.properties_etag == data.source().file.fetched.object.etag
     {
         return Err(given_up.damage);
     }

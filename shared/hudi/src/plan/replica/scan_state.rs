@@ -183,7 +183,8 @@ impl Scan {
             retried: BTreeSet::new(),
             passed_over: None,
             may_share,
-            has_shared: false,
+            // A scan that it replaces may have handed them out.
+            has_shared: context.shares_pending,
             marked: BTreeSet::new(),
         }
     }
