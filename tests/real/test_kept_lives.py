@@ -145,6 +145,15 @@ def test_a_restore_has_the_logs_of_an_unscheduled_compaction(lakemirror, tmp_pat
     assert restored.read_bytes() == stranded.read_bytes()
 
 
+def test_a_restore_keeps_such_a_log_on_top_of_later_ones(lakemirror, tmp_path):
+    replica = followed(lakemirror, tmp_path, "v6_log_written_after_an_unscheduling")
+    lakemirror("restore", replica, tmp_path / "then", "--as-of", "20270101193200487")
+    [stranded] = replica.glob("nairobi/.*_20270101193200030.log.1_0-0-0")
+    restored = sorted((tmp_path / "then").glob("nairobi/.*.log.*"))
+    assert len(restored) == 4
+    assert restored[-1].read_bytes() == stranded.read_bytes()
+
+
 def test_a_failed_log_that_its_rollback_does_not_name_is_copied(lakemirror, tmp_path):
     replica = followed(lakemirror, tmp_path, "v6_rollback_names_no_failed_log")
     assert list(replica.rglob("*_20270101221509134.log.2_0-0-0*"))

@@ -166,7 +166,9 @@ fn data_piece(group: &Group, file: &File, renumbered: &mut BTreeMap<u128, u32>) 
             let later = renumbered
                 .entry(group_id(log.folder, log.file_id))
                 .or_default();
-            let (version, time) = (group.logs - *later, group.slice.digits());
+            // Hudi reads a stranded log last, even after those that were written later.
+            let last = group.logs * (1 + u32::from(file.is_stranded));
+            let (version, time) = (last - *later, group.slice.digits());
             *later += 1;
             join_key(
                 log.folder,

@@ -9,7 +9,7 @@ use super::layout::{HistoryFileName, Layout, METADATA_TABLE, file_name};
 use super::listing::{Listed, list_archives, read_version_file};
 use super::manifest::Manifest;
 use super::properties::{Properties, PropertiesFile};
-use super::timeline::{Action, Timeline};
+use super::timeline::{Action, InstantFile, Timeline};
 
 /// A metadata table is a table of its own, inside its data table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +139,11 @@ impl TableState {
     /// deltacommit only with the data table's instant, which keeps failed writes out.
     pub fn is_withheld(&self, time: &str) -> bool {
         self.withheld.contains(time)
+    }
+
+    /// Only a deltacommit waits. A rollback can have the time of an unfinished one of the data table.
+    pub fn withholds(&self, completed: &InstantFile) -> bool {
+        completed.name.action == Action::DeltaCommit && self.is_withheld(&completed.name.requested)
     }
 
     /// The empty log by which a file group of the metadata table exists. The Java client gives

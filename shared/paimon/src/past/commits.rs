@@ -254,9 +254,14 @@ impl Commits {
                 .rev()
                 .filter(existed)
                 .max_by_key(|it| it.schema.time_millis);
+            // A fast-forward can replace a schema with an older one.
+            let stands = head.is_some_and(|it| it.undone.is_none());
+            let current = versions
+                .first()
+                .filter(|it| stands && it.is_in_table && existed(it));
             // The newest schema decides columns and options, so none may be later than the cut.
             let saved = match own_id.is_some_and(|own| *id <= own) {
-                true => then.or(versions.first()),
+                true => current.or(then).or(versions.first()),
                 false => then.filter(|it| !is_own && it.schema.time_millis.is_some()),
             };
             schemas.extend(saved.map(|it| (*id, it)));

@@ -185,4 +185,10 @@ stories! {
     a_table_that_goes_during_its_first_copy_is_held: Timeline, stalling,
         ["empty start"],
         "create, wait, remove everything";
+    a_commit_whose_rollback_a_restore_erased_unseen_is_undone: Table, retaining,
+        ["plain listing"],
+        "create, savepoint, commit, commit, wait, hurry, roll back, restore, commit";
+    a_folder_that_goes_during_a_scan_brings_no_rows_back: Table, piecemeal,
+        ["removed folders", "short timeline", "plain listing"],
+        "hurry, create, commit, commit, commit, commit, as usual, drop a folder, hurry, commit, archive";
 }

@@ -45,7 +45,7 @@ impl<'p> CatchUp<'p> {
             .source_timeline()
             .files()
             .filter(|file| file.is_completed() && scan.baseline.precedes(file))
-            .filter(|file| !table.source().is_withheld(&file.name.requested));
+            .filter(|file| !table.source().withholds(file));
         let mut newer: Vec<&InstantFile> = completed.collect();
         newer.sort_by_key(|file| file.completion_order());
         let starts_over = |file: &&InstantFile| {
@@ -86,7 +86,9 @@ impl<'p> CatchUp<'p> {
         }
         if scan.is_finished {
             removals.extend(replaced::before_archival(table).await?);
-            match replaced::after_archival(table, &scan.replacing).await? {
+            match replaced::after_archival(table, &(&scan.replacing | &scan.replaced_before))
+                .await?
+            {
                 Some(writes) => removals.extend(writes),
                 None => return Ok(None),
             }

@@ -11,9 +11,11 @@ use super::table_diff::TableDiff;
 use crate::table::data_file::{DataFile, is_partition_marker};
 use crate::table::listing::Digest;
 use crate::table::state::TableRole;
-use crate::table::timeline::{Instant, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 const SCAN_VERSION: u32 = 1;
+/// A checkpoint must stay small, and archival takes the oldest first.
+const MOST_EARLIER_REPLACEMENTS: usize = 256;
 const HIDDEN: &str = "hidden-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +42,9 @@ pub(super) struct Scan {
     /// The replacecommits that its baseline has moved past.
     #[serde(default)]
     pub replacing: BTreeSet<String>,
+    /// The oldest that had completed when it began. Their files may go after it has copied them.
+    #[serde(default)]
+    pub replaced_before: BTreeSet<String>,
     /// Pending instants that had files removed: their next attempt may use the same names.
     pub retried: BTreeSet<String>,
     /// The oldest time of a file that was left out though no instant was listed for it.
@@ -180,6 +185,11 @@ impl Scan {
             is_ordered: false,
             hidden: 0,
             replacing: BTreeSet::new(),
+            replaced_before: (table.source_timeline().completed())
+                .filter(|it| it.id.action == Action::ReplaceCommit)
+                .map(|it| it.id.time.clone())
+                .take(MOST_EARLIER_REPLACEMENTS)
+                .collect(),
             retried: BTreeSet::new(),
             passed_over: None,
             may_share,

@@ -18,10 +18,7 @@ impl TableDiff {
     pub fn new(observed: Observation, mut diff: TimelineDiff) -> Self {
         let source = &observed.source;
         diff.additions.retain(|file| match file.is_completed() {
-            true => {
-                !(file.name.action == Action::DeltaCommit
-                    && source.is_withheld(&file.name.requested))
-            }
+            true => !source.withholds(file),
             false => !file.is_runnable_plan() || source.timeline().has_completed(&file.id()),
         });
         // A failed write's pending files stay until its data files have gone. A rollback can be
