@@ -7,9 +7,10 @@ use lakemirror_engine::Result;
 use super::lineage::may_be_another_empty_table;
 use super::observation::Observation;
 use super::timeline::TimelineDiff;
+use super::undoing::Undoing;
 use crate::table::archive_search::ArchiveSearch;
 use crate::table::listing::list_archives;
-use crate::table::timeline::{Action, Instant, InstantId};
+use crate::table::timeline::{Action, Instant, InstantFile, InstantId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Continuity {
@@ -20,7 +21,7 @@ pub(crate) enum Continuity {
 
 impl Continuity {
     pub async fn of(observed: &Observation, diff: &TimelineDiff) -> Result<Self> {
-        let has_gap = may_hide_a_gap(observed, diff)
+        let has_gap = may_hide_a_gap(observed, diff).await?
             || may_have_foreign_files(observed, diff)
             || archived_unseen(observed, diff).await?;
         Ok(if has_gap { Self::Gap } else { Self::Whole })
@@ -30,7 +31,7 @@ impl Continuity {
 /// Hudi 0.x deletes archived commits before their archive appears, so V1 history cannot prove
 /// that none was missed. Only a mirror that shows the oldest commit or a later one, with nothing
 /// pending before the oldest, has missed none.
-fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
+async fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> Result<bool> {
     let (source, mirror) = (observed.source.timeline(), observed.mirror.timeline());
     // A deltacommit that waits for its commit is neither shown nor about to be.
     let completions = diff.completions();
@@ -40,15 +41,46 @@ fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> bool {
         .completed()
         .filter(|it| it.id.action.is_write() && is_due(&it.id));
     let Some(oldest) = commits.next().filter(|_| observed.source.layout().is_v1()) else {
-        return false;
+        return Ok(false);
     };
-    let mut earlier = mirror.iter().take_while(|it| it.id < oldest.id);
+    let earlier = mirror.iter().take_while(|it| it.id < oldest.id);
     // A mirror without commits that saw this one begin saw that there were none before it.
     let saw_it_begin = mirror.last_commit().is_none() && mirror.get(&oldest.id).is_some();
     let mut shown = mirror.completed().filter(|it| it.id.action.is_write());
-    !(shown.any(|it| it.id >= oldest.id && source.has_completed(&it.id)) || saw_it_begin)
-        || earlier
-            .any(|it| it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none())
+    if !(shown.any(|it| it.id >= oldest.id && source.has_completed(&it.id)) || saw_it_begin) {
+        return Ok(true);
+    }
+    let is_gone = |it: &&Instant| {
+        it.id.action.is_write() && !it.is_completed() && source.get(&it.id).is_none()
+    };
+    for write in Vec::from_iter(earlier.filter(is_gone)) {
+        if !was_rolled_back(observed, write).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A pass can break off before it removes the pending files of a write that was rolled back. A
+/// table service may have run again under the same time.
+async fn was_rolled_back(observed: &Observation, write: &Instant) -> Result<bool> {
+    let is_plain =
+        |it: &InstantFile| matches!(it.name.action, Action::Commit | Action::DeltaCommit);
+    if !write.files.iter().all(is_plain) {
+        return Ok(false);
+    }
+    let source = &observed.source;
+    let is_later_rollback =
+        |it: &&Instant| it.id.action == Action::Rollback && it.id.time > write.id.time;
+    for rollback in Vec::from_iter(source.timeline().completed().filter(is_later_rollback)) {
+        if Undoing::read(source, rollback)
+            .await?
+            .takes_back(&write.id.time)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// An earlier table's first write went with that table, and its files may have been copied. Readers

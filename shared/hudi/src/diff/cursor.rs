@@ -59,6 +59,14 @@ impl TimelineCursor {
         Ok(Some(Listed::read(source, layout).await?.digest) == self.timeline_digest)
     }
 
+    /// A V1 archive appears after its instants have gone, so the timeline does not tell of it.
+    pub async fn has_no_new_archive(&self, source: &Reader) -> Result<bool> {
+        match self.next_archive() {
+            Some(key) => Ok(source.head(&key).await?.is_none()),
+            None => Ok(true),
+        }
+    }
+
     /// One listing and one HEAD, and in V1 the listings of the archives.
     pub async fn is_unchanged(&self, source: &Reader) -> Result<bool> {
         let Some(layout) = &self.layout else {

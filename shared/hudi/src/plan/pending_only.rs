@@ -113,14 +113,11 @@ fn added_since(earlier: Digest, listed: &Listed) -> Option<Vec<&InstantFile>> {
 
 /// True if the properties are unchanged and there is no new archive; their events may have been lost.
 async fn source_has_nothing_else(context: &Context<'_>, seen: &TimelineCursor) -> Result<bool> {
-    let next_archive = async {
-        match seen.next_archive() {
-            Some(key) => context.source.head(&key).await,
-            None => Ok(None),
-        }
-    };
-    let (properties, archive) = futures::try_join!(context.source.head(PROPERTIES), next_archive)?;
-    Ok(archive.is_none() && properties.is_some_and(|it| seen.has_properties(&it)))
+    let (properties, has_no_new_archive) = futures::try_join!(
+        context.source.head(PROPERTIES),
+        seen.has_no_new_archive(context.source)
+    )?;
+    Ok(has_no_new_archive && properties.is_some_and(|it| seen.has_properties(&it)))
 }
 
 /// It lacks the new files, so no bytes are overwritten, and has the others that events name.

@@ -90,6 +90,15 @@ impl TableState {
         Ok(now.is_some_and(|now| now.etag == read.etag))
     }
 
+    /// Whether every instant that was listed as completed is so still.
+    pub async fn keeps_its_completions(&self) -> Result<bool> {
+        let now = Listed::read(&self.reader, self.layout()).await?.timeline;
+        Ok(self
+            .timeline()
+            .completed()
+            .all(|it| now.has_completed(&it.id)))
+    }
+
     pub fn properties(&self) -> &Properties {
         &self.file.properties
     }

@@ -15,7 +15,7 @@ use super::files::Files;
 use crate::diff::RecordDiff;
 use crate::layout::{File, Tier};
 use crate::manifests::{Manifests, Root, refuse_external};
-use crate::names::{Branch, Name};
+use crate::names::{Branch, Chain, Item, Name};
 use crate::records::Records;
 
 const SAMPLED_FILES: usize = 8;
@@ -48,6 +48,9 @@ pub async fn files(
 impl Increment<'_, '_, '_> {
     async fn files(mut self) -> Result<Option<Files>> {
         let incoming = self.diff.incoming_roots(self.source);
+        if !self.has_snapshots_of_changelogs(&incoming).await? {
+            return Ok(None);
+        }
         let mut files = Files::default();
         let commits = incoming.iter().filter(|root| !root.is_changelog());
         for branch in commits
@@ -86,6 +89,21 @@ impl Increment<'_, '_, '_> {
             files.garbage = garbage;
         }
         Ok(Some(files))
+    }
+
+    /// The mirror's snapshot of a changelog's id may be one that a rollback took back unseen.
+    async fn has_snapshots_of_changelogs(&mut self, incoming: &[Root]) -> Result<bool> {
+        let changelogs = Vec::from_iter(incoming.iter().filter(|root| root.is_changelog()));
+        let snapshot = |root: &Root| {
+            (root.name.branch).name(Item::Numbered(Chain::Snapshots, root.snapshot.id))
+        };
+        let names = Vec::from_iter(changelogs.iter().copied().map(snapshot));
+        self.mirror.load(names).await?;
+        let is_own = |changelog: &Root| {
+            let own = self.mirror.root(&snapshot(changelog));
+            own.is_ok_and(|it| it.delta_list().key == changelog.delta_list().key)
+        };
+        Ok(changelogs.into_iter().all(is_own))
     }
 
     /// What `roots` reach and the mirror's newest snapshot of `branch` does not.

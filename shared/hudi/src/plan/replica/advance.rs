@@ -220,9 +220,11 @@ impl<'a> Advance<'a> {
         }
         let filling = indexes::fill_new(self.data, metadata, &mut self.plan.cursor).await?;
         self.push(filling);
-        // So unchanged properties vouch for the listing of a new index.
+        // So unchanged properties vouch for the listing of a new index, unless a rollback has
+        // taken a commit's logs from it.
         if kept.available != Indexes::of(source.properties()).available
-            && !source.is_current().await?
+            && futures::try_join!(source.is_current(), source.keeps_its_completions())?
+                != (true, true)
         {
             return Err(Stop::Full);
         }

@@ -94,7 +94,8 @@ pub(crate) async fn is_unchanged(source: &Reader, cursor: &Cursor) -> Result<boo
     let metadata = metadata_timeline(cursor);
     let metadata = async {
         match &metadata {
-            Some(timeline) => timeline.timeline_is_unchanged(&nested).await,
+            Some(timeline) => Ok(timeline.timeline_is_unchanged(&nested).await?
+                && timeline.has_no_new_archive(&nested).await?),
             None => Ok(true),
         }
     };
