@@ -9,6 +9,7 @@ from recording import Op
 
 from referee.contract import Commit, Files, Scope
 
+GRACE_AFTER_EMPTYING = 20
 METADATA_TABLE = ".hoodie/metadata/"
 SIDE_FOLDERS = (".hoodie/.bucket_index/", ".hoodie/.index_defs/", ".hoodie/.schema/")
 SCRATCH = re.compile(r"\.hoodie/(\.temp/|\.heartbeat/|\.locks/|\.aux/(?!\.bootstrap/)|lock$)")

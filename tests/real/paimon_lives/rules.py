@@ -17,6 +17,7 @@ from recording import Op
 
 from referee.contract import Commit, Files, Scope
 
+GRACE_AFTER_EMPTYING = 0
 BRANCH = r"(branch/branch-[^/]+/)?"
 ROOT = re.compile(BRANCH + r"(snapshot/snapshot-\d+|changelog/changelog-\d+|tag/tag-[^/]+)")
 HINT = re.compile(BRANCH + r"(snapshot|changelog)/(LATEST|EARLIEST)")

@@ -63,6 +63,9 @@ class Step:
 class Rules(Protocol):
     """What is known of a format without its library. The module `NAME_lives.rules` is one."""
 
+    # Seconds for which a mirror doubts that a table without commits was re-created.
+    GRACE_AFTER_EMPTYING: int
+
     def left_behind(self, key: str, scope: Scope, source: Files) -> str | None:
         """The documented reason for which a mirror in sync may lack this object of the source."""
 

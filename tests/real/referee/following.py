@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import subprocess
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -149,6 +150,10 @@ class Follower:
             mirrored, self._files
         )
         outcome = mirror.run_pass(self._settled)
+        grace = self._rules.GRACE_AFTER_EMPTYING
+        if grace and self._settled and step.recreates and outcome.state == "behind":
+            time.sleep(grace)
+            outcome = mirror.run_pass(self._settled)
         self._counts["passes"] += 1
         self._counts["passes within an operation"] += not self._settled
 

@@ -156,6 +156,10 @@ impl Pass<'_> {
             self.checkpoint.sharing = true;
             self.checkpoint.handing_out = Some(self.now());
             self.save().await?;
+            // After a stall, the next holder may have withdrawn all tickets already.
+            if !self.holder.budget.lease.is_live(self.now()) {
+                return Err(Halt::LeaseLost);
+            }
             fan_out::hand_out(self.engine, self.request, generation, &plan.shared).await?;
         }
         let seen = (plan.next == Next::Done && plan.redo.is_empty()).then_some(&plan.cursor);

@@ -122,11 +122,13 @@ impl Removals {
             |it: &&Instant| it.is_completed() && !history.search.contents.mentions(&it.id.time);
         self.unconverted = in_former_history(observed, &open, &history.search).await?;
         let is_unmet = |it: &&Instant| is_unmet(it) && !self.unconverted.contains(&it.id.time);
+        let is_met = |it: &&Instant| it.is_completed() && !is_initial(&it.id.time) && !is_unmet(it);
+        let has_archived_some = open.iter().any(is_met);
         let unmet: Vec<&Instant> = open.into_iter().filter(is_unmet).collect();
         if !unmet.is_empty() {
-            let has_survivor = mirror.completed().any(|it| !has_vanished(observed, it));
+            let has_survivor = mirror.iter().any(|it| !has_vanished(observed, it));
             let looks_archived = source.last_commit().is_some()
-                && (has_survivor || keeps_its_properties(observed))
+                && (has_survivor || has_archived_some || keeps_its_properties(observed))
                 && unmet
                     .iter()
                     .all(|instant| is_oldest_of_its_kind(observed, instant));

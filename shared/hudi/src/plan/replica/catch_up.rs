@@ -208,8 +208,12 @@ async fn is_outrun(data: &TableDiff, table: &TableDiff, scan: &Scan) -> Result<b
     let mut search = ArchiveSearch::new(&table.source().reader);
     let mut keys = table.diff.history.new_keys(&table.observed);
     let is_recent = |key: &String| match HistoryFileName::parse(file_name(key)) {
-        Some(_) if table.source().history_version() == baseline.manifest_version => false,
-        Some(name) => name.newest > baseline.newest || vanished.iter().any(|time| name.spans(time)),
+        // Pages of one listing can show an instant as pending while it is archived.
+        Some(name) if vanished.iter().any(|time| name.spans(time)) => true,
+        Some(name) => {
+            table.source().history_version() != baseline.manifest_version
+                && name.newest > baseline.newest
+        }
         // The last archive may have grown.
         None => {
             table.diff.history.archives.seen != baseline.archives

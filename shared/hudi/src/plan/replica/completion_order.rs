@@ -5,16 +5,13 @@ use lakemirror_engine::{Condition, Stage, Time, Write};
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
 use crate::table::late_writes::{self, LateWrite};
+use crate::table::timeline::{Instant, Timeline};
 use crate::table::writer_clock::observed_offset;
 
 /// For the late writes that the replica is about to get.
 pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
     let (mut stages, source) = (Vec::new(), data.source());
-    // In a table that was itself copied or converted, the files' times say nothing.
-    if source.layout().is_v1()
-        && !data.observed.switches_layout()
-        && let Some(offset) = observed_offset(source.timeline(), Time::MIN_UTC)
-    {
+    if source.layout().is_v1() && !data.observed.switches_layout() {
         let completions = data.diff.completions();
         let is_new = |late: &LateWrite| completions.iter().any(|it| it.name.requested == late.time);
         let note = |late: LateWrite| Write::Put {
@@ -22,8 +19,28 @@ pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
             bytes: Default::default(),
             condition: Condition::Always,
         };
-        let late = late_writes::of(source.timeline(), offset).into_iter();
-        stages.add(Step::NoteOrder, late.filter(is_new).map(note));
+        let late = match observed_offset(source.timeline(), Time::MIN_UTC) {
+            Some(offset) => late_writes::of(source.timeline(), offset),
+            // In a table that was itself copied or converted, the files' times say nothing.
+            None => overtaken(data.observed.mirror.timeline()),
+        };
+        stages.add(Step::NoteOrder, late.into_iter().filter(is_new).map(note));
     }
     stages
+}
+
+/// The writes that the replica has as pending, beside a later one that has completed.
+fn overtaken(mirror: &Timeline) -> Vec<LateWrite> {
+    let Some(last) = mirror.last_commit() else {
+        return Vec::new();
+    };
+    let earlier = mirror.iter().take_while(|it| it.id < last.id);
+    let late = |write: &Instant| LateWrite {
+        time: write.id.time.clone(),
+        follows: last.id.time.clone(),
+    };
+    earlier
+        .filter(|it| it.id.action.is_write() && !it.is_completed())
+        .map(late)
+        .collect()
 }
