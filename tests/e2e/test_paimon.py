@@ -111,6 +111,9 @@ def test_every_table_of_the_corpus_is_mirrored(lakemirror, corpus, tmp_path):
             packed.extractall(source, filter="data")
         lakemirror("sync", source, mirror, "--scope", "table")
         theirs, ours = folder_files(source), without_reserved(folder_files(mirror))
+        # A mirror writes the hints that a first commit calls for, as no event tells of them.
+        for hint in [it for it in ours.keys() - theirs.keys() if it.endswith("/EARLIEST")]:
+            assert hint.replace("EARLIEST", f"snapshot-{ours.pop(hint).decode()}") in ours
         assert ours.items() <= theirs.items()
         # Two commits of this table were rolled back, and each left a data file and its manifests.
         left = [key.split("/")[1] for key in theirs.keys() - ours.keys()]

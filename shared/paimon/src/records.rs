@@ -123,7 +123,12 @@ impl<'a> Records<'a> {
     }
 
     pub fn has_changelogs(&self) -> bool {
-        (self.names()).any(|name| matches!(name.item, Item::Numbered(Chain::Changelogs, _)))
+        self.names().any(|name| match name.item {
+            Item::Numbered(chain, _) | Item::Latest(chain) | Item::Earliest(chain) => {
+                chain == Chain::Changelogs
+            }
+            _ => false,
+        })
     }
 
     pub fn root_names(&self) -> Vec<Name> {

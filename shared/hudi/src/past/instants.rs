@@ -60,6 +60,10 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
                 .extend(undoing.command_logs.iter().cloned());
         }
     }
+    for restore in undoings.iter().filter(|it| it.is_restore) {
+        let savepoint = in_table.iter().rfind(|it| moment(it) < restore.time);
+        (ledger.restores).extend(savepoint.map(|it| moment(it)..restore.time));
+    }
     let mut next_standing = None;
     for index in (0..ledger.commits.len()).rev() {
         let commit = &ledger.commits[index];
@@ -67,8 +71,9 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
             true => None,
             false => match undoings
                 .iter()
-                .filter(|it| it.takes_back(commit, &in_table))
+                .filter(|it| it.takes_back(commit))
                 .map(|it| it.time)
+                .chain(ledger.restored_over(&commit.requested))
                 .min()
             {
                 Some(time) => Some(time),
@@ -180,15 +185,9 @@ struct Undoing {
 }
 
 impl Undoing {
-    /// `in_table` has the times of the writes that the table kept.
-    fn takes_back(&self, commit: &Commit, in_table: &BTreeSet<String>) -> bool {
-        // A restore erases the rollbacks since its savepoint, which is the last write that it keeps.
-        let last_kept = || in_table.iter().rfind(|it| moment(it) < self.time);
-        let savepoint = self.is_restore.then(last_kept).flatten();
-        let is_undone = self.undo.instants.contains(&commit.requested)
-            || savepoint.is_some_and(|it| *it < commit.requested);
+    fn takes_back(&self, commit: &Commit) -> bool {
         // A compaction that failed is rolled back, and runs again under the same time.
-        is_undone && self.time >= commit.completed
+        self.undo.instants.contains(&commit.requested) && self.time >= commit.completed
     }
 }
 

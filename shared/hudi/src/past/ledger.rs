@@ -1,11 +1,12 @@
 //! All commits of one generation of a table, in the order of their completion.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use lakemirror_engine::past::{Spool, Spot};
 use lakemirror_engine::{Result, Time};
 
-use super::commit::{Change, Commit};
+use super::commit::{Change, Commit, moment};
 
 /// A commit can name a million files, so its changes are spooled in pieces.
 const CHANGES_PER_CHUNK: usize = 1000;
@@ -18,6 +19,8 @@ pub(super) struct Ledger {
     pub times: BTreeSet<String>,
     /// Logs whose blocks cancel a completed commit, by their keys.
     pub cancelling_logs: BTreeSet<String>,
+    /// From the last write that each restore kept, which is its savepoint, to the restore.
+    pub restores: Vec<Range<Time>>,
     /// The earliest time for which a commit may be unreadable, and why.
     pub damage: Option<(String, String)>,
 }
@@ -36,6 +39,17 @@ impl Ledger {
         {
             self.damage = Some((time.to_owned(), cause));
         }
+    }
+
+    /// When a restore took back a write of this time. It erases the rollbacks in its range too, and
+    /// so the only record of their targets.
+    pub fn restored_over(&self, requested: &str) -> Option<Time> {
+        let began = moment(requested);
+        let over = self
+            .restores
+            .iter()
+            .filter(|it| it.start < began && began < it.end);
+        over.map(|it| it.end).min()
     }
 
     /// Those that the source had not taken back by `time`, later ones included.

@@ -75,6 +75,7 @@ pub(super) fn add(ledger: &mut Ledger, holdings: &Holdings, records: &Records) -
         };
         let is_unrecorded = !ledger.times.contains(file.time)
             && first_active.is_some_and(|first| file.time < first)
+            && (held.place == Place::Live || ledger.restored_over(file.time).is_none())
             && !traces.named.contains(&fingerprint(&held.key))
             && !ledger.cancelling_logs.contains(&held.key);
         // A file that left the table counts only where a commit tells when it did.

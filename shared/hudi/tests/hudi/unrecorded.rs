@@ -236,6 +236,24 @@ async fn a_removal_that_passes_for_a_re_creation_costs_the_mirror_nothing() {
 }
 
 #[tokio::test]
+async fn an_overtaken_write_is_noted_though_the_files_times_say_nothing() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", P6);
+    table.commits([1]);
+    table.begin(2, "commit");
+    table.commits([3]);
+    rig.sync().await;
+    table.commits([2]);
+    rig.sync().await;
+    let note = format!(".lakemirror/order/{}-after-{}", t(2), t(3));
+    assert!(
+        rig.memory()
+            .bytes(&rig.subscription.mirror, &note)
+            .is_some()
+    );
+}
+
+#[tokio::test]
 async fn new_properties_beside_old_data_are_no_truncation() {
     let mut rig = Rig::new(Scope::Table);
     rig.subscription.follow_recreated = true;

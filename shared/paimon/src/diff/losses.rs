@@ -48,7 +48,8 @@ impl Losses<'_> {
     }
 
     /// An `rm -r` that takes the newest snapshots first looks like a rollback, but for LATEST, which
-    /// `RollbackHelper` points at the newest one that stays.
+    /// `RollbackHelper` points at the newest one that stays. A fast-forward to a branch without
+    /// a LATEST leaves none.
     pub fn unconfirmed_rollback(&self, diff: &RecordDiff) -> Option<Problem> {
         let (source, main) = (self.source, &Branch::Main);
         let (theirs, ours) = (
@@ -56,7 +57,10 @@ impl Losses<'_> {
             self.mirror.newest_snapshot(main)?,
         );
         let latest = source.hint(&main.name(Item::Latest(Chain::Snapshots)));
-        let is_confirmed = latest == source.ids(main, Chain::Snapshots).pop_last();
+        let is_confirmed = match latest {
+            Some(_) => latest == source.ids(main, Chain::Snapshots).pop_last(),
+            None => source.branches().iter().any(|it| it != main),
+        };
         (theirs < ours && !is_confirmed && !diff.incoming.contains_key(&theirs))
             .then(|| self.held(&ours, "it is gone, and LATEST does not tell of a rollback"))
     }

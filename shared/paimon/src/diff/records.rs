@@ -45,7 +45,7 @@ pub fn is_watched(name: &Name) -> bool {
     is_unordered(name)
         || matches!(
             name.item,
-            Item::Numbered(..) | Item::Latest(Chain::Snapshots) | Item::Earliest(Chain::Snapshots)
+            Item::Numbered(..) | Item::Latest(_) | Item::Earliest(_)
         )
 }
 

@@ -65,13 +65,14 @@ pub(super) async fn plan(
     let stuck = |reason| Stop::Stuck(table.role(), reason);
     let files = InstantFiles::of(table.source(), file, start..end).await?;
     let mut files = files.ok_or(stuck(RebuildReason::Unreadable))?;
+    if files.has_log_of_another_version && has_new_properties(data) {
+        // The table was upgraded and downgraded again, or the reverse, between two passes.
+        return Err(stuck(RebuildReason::VersionChange));
+    }
     if table.is_metadata_table() {
         let offered = indexes::kept(data).available;
         files.retain(|key| offered.contains(logical_partition(key)));
         files.folders.retain(|index| offered.contains(index));
-    } else if files.has_log_of_another_version && has_new_properties(data) {
-        // The table was upgraded and downgraded again, or the reverse, between two passes.
-        return Err(stuck(RebuildReason::VersionChange));
     } else if files.has_blobs {
         cursor.set(HAS_BLOBS, true);
     }
