@@ -48,8 +48,7 @@ impl Losses<'_> {
     }
 
     /// An `rm -r` that takes the newest snapshots first looks like a rollback, but for LATEST, which
-    /// `RollbackHelper` points at the newest one that stays. A fast-forward to a branch without
-    /// a LATEST leaves none.
+    /// `RollbackHelper` points at the newest one that stays. A fast-forward may leave no LATEST.
     pub fn unconfirmed_rollback(&self, diff: &RecordDiff) -> Option<Problem> {
         let (source, main) = (self.source, &Branch::Main);
         let (theirs, ours) = (
@@ -57,10 +56,7 @@ impl Losses<'_> {
             self.mirror.newest_snapshot(main)?,
         );
         let latest = source.hint(&main.name(Item::Latest(Chain::Snapshots)));
-        let is_confirmed = match latest {
-            Some(_) => latest == source.ids(main, Chain::Snapshots).pop_last(),
-            None => source.branches().iter().any(|it| it != main),
-        };
+        let is_confirmed = latest <= source.ids(main, Chain::Snapshots).pop_last();
         (theirs < ours && !is_confirmed && !diff.incoming.contains_key(&theirs))
             .then(|| self.held(&ours, "it is gone, and LATEST does not tell of a rollback"))
     }
