@@ -178,9 +178,11 @@ impl RecordDiff {
         self.incoming.keys().filter(is_replaced).cloned().collect()
     }
 
-    /// The mirror's roots must be loaded.
-    pub fn leaving_roots(&self, mirror: &Records) -> Vec<Root> {
-        mirror.roots(mirror.names().filter(|name| self.displaces(name)))
+    /// The mirror's roots must be loaded. One that left the source after the listing counts, as its
+    /// name may have meant another by then.
+    pub fn leaving_roots(&self, source: &Records, mirror: &Records) -> Vec<Root> {
+        let is_leaving = |name: &&Name| self.displaces(name) || source.has_gone(name);
+        mirror.roots(mirror.names().filter(is_leaving))
     }
 
     /// A root that leaves anyway must do so before a schema that it needs is `replaced`.

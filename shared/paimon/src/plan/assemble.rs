@@ -217,7 +217,10 @@ fn finish(
     // What was skipped must be compared again, so the digest must not match.
     let compared_all = !diff.unreadable.keys().any(is_unordered) && !source.lost_any();
     let digest = compared_all.then(|| source.digest(is_unordered));
-    cursor.tags_and_schemas = Some(digest.unwrap_or_default());
+    // An incremental plan would copy a broken snapshot's files again, unless a survey remembers it.
+    let refused_none = diff.unreadable.keys().all(is_unordered);
+    cursor.tags_and_schemas =
+        (refused_none || cursor.survey.is_some()).then(|| digest.unwrap_or_default());
 }
 
 fn partial(sides: &Comparison, branch: &Branch) -> Problem {

@@ -87,7 +87,7 @@ pub async fn files(
 
 async fn undo_outdated(sides: &mut Comparison<'_>, manifests: &Manifests<'_>) -> Result<()> {
     let replaced = sides.diff.replaced_schemas(&sides.mirror);
-    let leaving = sides.diff.leaving_roots(&sides.mirror);
+    let leaving = sides.diff.leaving_roots(&sides.source, &sides.mirror);
     let both = [&sides.source, &sides.mirror];
     let at_once = sides.context.settings.files_per_plan.get();
     let used = schemas::in_use(&replaced, &leaving, both, &manifests.layout, at_once).await?;

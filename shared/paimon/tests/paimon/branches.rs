@@ -131,3 +131,31 @@ async fn a_table_that_a_fast_forward_has_emptied_is_still_found() {
     assert_eq!(Paimon.is_table(&source, &page).await, Ok(true));
     assert_eq!(lake.pass(Depth::Event).await.state, TableState::Behind);
 }
+
+#[tokio::test]
+async fn the_files_of_a_broken_commit_are_not_copied_again_for_each_event() {
+    let lake = Lake::synced(&life("branch_beside_main"), WITH_BRANCH, Scope::Table).await;
+    let newest = "branch/branch-dev/snapshot/snapshot-";
+    let newest = lake
+        .source()
+        .into_keys()
+        .rfind(|key| key.starts_with(newest));
+    // The mirror has yet to see the branch's last commit, whose data the source has lost.
+    let mirror = &lake.subscription.mirror;
+    lake.storage.remove(mirror, &newest.unwrap());
+    lake.storage
+        .remove(mirror, "branch/branch-dev/snapshot/LATEST");
+    for key in lake
+        .mirror()
+        .keys()
+        .filter(|it| it.starts_with("city=lima/"))
+    {
+        lake.storage.remove(mirror, key);
+        lake.remove(key);
+    }
+    let checkpoint = lake.patient_pass(Depth::Full).await;
+    assert!(checkpoint.warnings[0].cause.contains("it is not mirrored"));
+    lake.watcher.planned.lock().unwrap().clear();
+    assert_eq!(lake.pass(Depth::Event).await.state, TableState::InSync);
+    assert_eq!(*lake.watcher.planned.lock().unwrap(), []);
+}

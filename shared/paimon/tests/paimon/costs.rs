@@ -1,76 +1,12 @@
 //! What a commit costs must not grow with the table.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use lakemirror_engine::memory::MemoryStorage;
-use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
-use lakemirror_engine::{
-    Depth, Format, Location, Object, ReadStore, Reader, Result, Scope, Storage, Store,
-};
+use lakemirror_engine::{Depth, Format, Reader, Scope};
 use lakemirror_paimon::Paimon;
 
+use crate::counting::Counting;
 use crate::lake::{Lake, recording};
-
-/// Notes each request to the source, as `VERB key`.
-#[derive(Clone)]
-struct Counting {
-    storage: MemoryStorage,
-    source: Arc<dyn Store>,
-    requests: Arc<Mutex<Vec<String>>>,
-}
-
-impl Counting {
-    fn install(lake: &mut Lake) -> Self {
-        let counting = Self {
-            storage: lake.storage.clone(),
-            source: lake.storage.open(&lake.subscription.source),
-            requests: Arc::default(),
-        };
-        lake.engine.storage = Arc::new(counting.clone());
-        counting
-    }
-
-    fn note(&self, verb: &str, key: &str) {
-        self.requests.lock().unwrap().push(format!("{verb} {key}"));
-    }
-
-    fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.requests.lock().unwrap())
-    }
-}
-
-impl Storage for Counting {
-    fn source(&self, _: &Location) -> Result<Arc<dyn ReadStore>> {
-        Ok(Arc::new(self.clone()))
-    }
-
-    fn mirror(&self, root: &Location) -> Result<Arc<dyn Store>> {
-        self.storage.mirror(root)
-    }
-}
-
-#[async_trait]
-impl ReadStore for Counting {
-    fn location(&self) -> &Location {
-        self.source.location()
-    }
-
-    async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
-        self.note("LIST", &request.prefix);
-        self.source.list(request).await
-    }
-
-    async fn head(&self, key: &str) -> StoreResult<Option<Object>> {
-        self.note("HEAD", key);
-        self.source.head(key).await
-    }
-
-    async fn get(&self, key: &str) -> StoreResult<Option<Download>> {
-        self.note("GET", key);
-        self.source.get(key).await
-    }
-}
 
 /// No listing of files also proves that every partition folder was computed as Java named it.
 #[tokio::test]

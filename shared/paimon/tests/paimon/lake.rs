@@ -70,6 +70,8 @@ pub struct Watcher {
     storage: MemoryStorage,
     pub oracle: Arc<Oracle>,
     pub writes: Mutex<Vec<Write>>,
+    /// Those of every plan, whether or not they landed.
+    pub planned: Mutex<Vec<Write>>,
     pub stop_after_a_write: AtomicBool,
     /// Set where the test itself has damaged the mirror.
     pub lenient: AtomicBool,
@@ -77,7 +79,10 @@ pub struct Watcher {
 }
 
 impl Observer for Watcher {
-    fn planned(&self, _: &Location, _: &Plan) {}
+    fn planned(&self, _: &Location, plan: &Plan) {
+        let writes = plan.stages.iter().flat_map(|stage| stage.writes.clone());
+        self.planned.lock().unwrap().extend(writes);
+    }
 
     fn wrote(&self, mirror: &Location, write: &Write) {
         let files = without_reserved(self.storage.contents(mirror));
@@ -110,6 +115,7 @@ impl Lake {
             storage: storage.clone(),
             oracle,
             writes: Mutex::default(),
+            planned: Mutex::default(),
             stop_after_a_write: false.into(),
             lenient: false.into(),
             stop: Arc::default(),

@@ -2,6 +2,7 @@ mod accounting;
 mod branches;
 mod corpus;
 mod costs;
+mod counting;
 mod decoders;
 mod failover;
 mod history;

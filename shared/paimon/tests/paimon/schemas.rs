@@ -1,10 +1,11 @@
-//! Schemas that a user deletes.
+//! Schemas that are deleted or replaced.
 
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::verification::Verdict;
 use lakemirror_engine::{Depth, Format, ProblemKind, Scope};
 use lakemirror_paimon::Paimon;
 
+use crate::counting::Counting;
 use crate::lake::{Lake, SCOPES, assert_problem, life, recording};
 use crate::verify::{Mode, verdicts, verify};
 
@@ -57,4 +58,42 @@ async fn a_table_without_its_first_schema_is_found_and_told_from_a_new_one() {
         ProblemKind::Recreated,
         "schema-0",
     );
+}
+
+#[tokio::test]
+async fn a_snapshot_that_expires_as_it_is_read_leaves_before_its_schema_is_replaced() {
+    let recording = life("unused_schemas");
+    for scope in SCOPES {
+        let mut lake = Lake::unjudged(scope);
+        lake.set_source(recording.files_after(usize::MAX));
+        lake.assert_in_sync(lake.pass(Depth::Full).await);
+        let source = lake.source();
+        let latest: u64 = str::from_utf8(&source["snapshot/LATEST"])
+            .unwrap()
+            .parse()
+            .unwrap();
+        let [old, new] = [latest, latest + 1].map(|id| format!("snapshot/snapshot-{id}"));
+        let snapshot: serde_json::Value = serde_json::from_slice(&source[&old]).unwrap();
+        let schema = format!("schema/schema-{}", snapshot["schemaId"]);
+
+        lake.edit(&schema, |it| it["comment"] = "from a branch".into());
+        lake.put(&new, source[&old].clone());
+        lake.edit(&new, |it| it["id"] = (latest + 1).into());
+        lake.put("snapshot/LATEST", (latest + 1).to_string());
+        let older = source
+            .into_keys()
+            .filter(|key| key.starts_with("snapshot/snapshot-"));
+        (Counting::install(&mut lake).vanishing.lock().unwrap()).extend(older);
+        lake.take_writes();
+        lake.pass(Depth::Full).await;
+
+        let writes = lake.take_writes();
+        let at = |verb, key: &str| {
+            let position = writes
+                .iter()
+                .position(|it| (it.verb(), it.key()) == (verb, key));
+            position.unwrap_or_else(|| panic!("no {verb} of {key} in {writes:?}"))
+        };
+        assert!(at("delete", &old) < at("put", &schema));
+    }
 }
