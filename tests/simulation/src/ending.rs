@@ -6,35 +6,40 @@ use lakemirror_engine::fleet::Trigger;
 use lakemirror_engine::{Clock, Depth, ScrubSchedule, StateStore, Work};
 use tokio::time::{Instant, sleep_until};
 
-use crate::excuse::Excuse;
 use crate::model::{Ending, Verdict};
 use crate::world::World;
 use crate::{delivery, invocation, retention};
 
-/// No store lets a writer take back a request, so a stalled one can bring an old history file.
-#[derive(Clone, Copy, Debug)]
-struct WriteAfterLease;
-
-impl Excuse for WriteAfterLease {
-    fn most_in_ten_thousand(self) -> u64 {
-        1
-    }
-}
-
 pub(crate) async fn live(world: &Arc<World>) -> Verdict {
     world.spawn(delivery::play(world.clone()));
-    world.rest().await?;
+    rest(world).await?;
     if !world.ledger().lost_messages {
         check_end(world, false).await?;
     }
     sleep_until(world.calm_from).await;
     delivery::sweep(world).await;
-    world.rest().await?;
+    rest(world).await?;
     check_end(world, true).await?;
     check_nothing_is_left(world).await?;
     match world.subscription.retain {
         Some(window) => retention::check_points(world, window).await,
         None => Ok(()),
+    }
+}
+
+/// Waits for the queue to run empty. Second looks are delivered only if a write was late, as they
+/// would otherwise hide what an ordinary pass left wrong.
+async fn rest(world: &Arc<World>) -> Verdict {
+    loop {
+        world.rest().await?;
+        let looks = std::mem::take(&mut world.ledger().second_looks);
+        let are_lost = world.saboteur.delivery_faults().loses_second_looks;
+        if looks.is_empty() || are_lost || !world.ledger().wrote_after_lease {
+            return Ok(());
+        }
+        for (message, due) in looks {
+            invocation::send(world, message, due);
+        }
     }
 }
 
@@ -61,22 +66,17 @@ async fn check_nothing_is_left(world: &Arc<World>) -> Verdict {
     world.trace(format_args!(
         "one more pass, with a scrub, must write nothing"
     ));
-    let (writes, additions) = {
+    let writes = {
         let mut ledger = world.ledger();
         ledger.scrubs = ScrubSchedule::Once(world.clock.now());
-        (
-            ledger.tally.writes - ledger.expired - ledger.tidied,
-            ledger.additions,
-        )
+        ledger.tally.writes - ledger.expired
     };
     let full = Work::table(&world.subscription, world.table.clone(), Depth::Full);
     invocation::send(world, vec![Trigger::Work(full)], Instant::now());
     world.rest().await?;
     let ledger = world.ledger();
-    let only_prunes = ledger.wrote_after_lease && ledger.additions == additions;
-    match ledger.tally.writes - ledger.expired - ledger.tidied - writes {
+    match ledger.tally.writes - ledger.expired - writes {
         0 => Ok(()),
-        _ if ledger.excuses.grant(WriteAfterLease, only_prunes) => Ok(()),
         _ if ledger.mended > 0 && ledger.model.excuses_mending() => Ok(()),
         more => Err(format!("a pass after the end made {more} writes")),
     }

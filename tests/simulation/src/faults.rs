@@ -111,6 +111,7 @@ impl Faults {
                 "slow requests" => self.slow_request = 100,
                 "small pages" => self.page_size = self.page_size.min(9),
                 "crashes" => (self.crash, self.lost_checkpoint) = (300, 200),
+                "stalls" => (self.stall, self.streams_copies) = (40, false),
                 "retention" => self.retention = Some(Duration::from_secs(86_400)),
                 "small plans" => self.settings.files_per_plan = NonZeroUsize::MIN.saturating_add(2),
                 _ => {}

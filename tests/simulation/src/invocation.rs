@@ -16,6 +16,8 @@ use crate::world::World;
 
 /// From an invocation's last new write to its death.
 const WIND_DOWN: Duration = Duration::from_secs(3);
+/// Work that is put off for longer is a second look.
+const LONGEST_CONTINUATION: Duration = Duration::from_secs(600);
 
 /// A batch, which is acknowledged or delivered again as a whole.
 pub(crate) type Message = Vec<Trigger>;
@@ -156,6 +158,10 @@ impl Queue for Process {
         sleep(world.latency()).await;
         for work in work {
             let (message, due) = (vec![Trigger::Work(work)], Instant::now() + delay);
+            if delay > LONGEST_CONTINUATION {
+                world.ledger().second_looks.push((message, due));
+                continue;
+            }
             // Each repeat of a continuation starts a chain of its own, so those are kept rare.
             let is_share = matches!(message[0], Trigger::Work(Work::Share { .. }));
             if world.strikes(world.faults.repeated_event * if is_share { 10 } else { 1 }) {

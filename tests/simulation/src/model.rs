@@ -49,8 +49,6 @@ pub struct MirrorWrite<'a> {
     pub played: usize,
     /// How many had been made when the writing invocation began.
     pub played_at_start: usize,
-    /// It was under way for longer than its sender's lease.
-    pub is_late: bool,
 }
 
 impl MirrorWrite<'_> {
@@ -115,11 +113,6 @@ pub trait Model: Send + 'static {
 
     /// Whether the source lost something that passes go by, so that only a scrub could find the rest.
     fn excuses_mending(&self) -> bool {
-        false
-    }
-
-    /// Whether this write, which is yet to be judged, takes away what a late one had created.
-    fn excuses_tidying(&self, _write: &MirrorWrite<'_>) -> bool {
         false
     }
 

@@ -140,11 +140,7 @@ impl Simulation {
             world.trace(format_args!("{setup:?} {:?}", world.faults));
             let verdict = live(&world).await;
             let mut ledger = world.ledger();
-            let excuses = ledger
-                .model
-                .excuses()
-                .into_iter()
-                .chain(ledger.excuses.granted());
+            let excuses = ledger.model.excuses().into_iter();
             let tally = Tally {
                 seeds: 1,
                 offline_writes: ledger.model.offline_writes(),

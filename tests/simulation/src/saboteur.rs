@@ -36,6 +36,8 @@ pub struct DeliveryFaults {
     pub short_visibility: bool,
     /// The sweep runs its pass itself, so nothing repeats one that crashes.
     pub sweeps_without_message: bool,
+    /// No comparison follows a write that outlived its lease.
+    pub loses_second_looks: bool,
 }
 
 impl Saboteur for DeliveryFaults {

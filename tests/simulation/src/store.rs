@@ -64,6 +64,7 @@ struct FaultyStore {
 enum Change {
     Put(Bytes, Condition),
     Copy(Location, Transfer),
+    CopyIf(Transfer, Condition),
     Delete(Option<String>),
 }
 
@@ -108,7 +109,7 @@ impl FaultyStore {
             return Err(refused);
         }
         let unanswered = world.strikes(world.faults.unanswered);
-        let (mut stall, mut is_late) = (self.process.stall(), false);
+        let mut stall = self.process.stall();
         if unanswered {
             flight += world.millis(0..=25_000);
         } else if world.subscription.scope == Scope::Timeline
@@ -117,8 +118,7 @@ impl FaultyStore {
         {
             // Scope `table` promises nothing about a write that lands after the lease. Only the
             // CLI streams copies, and its lease does not expire.
-            is_late = !stall.is_zero();
-            world.ledger().wrote_after_lease |= is_late;
+            world.ledger().wrote_after_lease |= !stall.is_zero();
             flight += std::mem::take(&mut stall);
         }
         let (reply, answer) = oneshot::channel();
@@ -126,7 +126,7 @@ impl FaultyStore {
             let store = self.clone();
             world.spawn(async move {
                 sleep(flight).await;
-                drop(reply.send(store.land(changes, is_late).await));
+                drop(reply.send(store.land(changes).await));
             });
         }
         let answer = match unanswered {
@@ -140,7 +140,7 @@ impl FaultyStore {
     }
 
     /// Returns the last ETag. An error may come after any of the changes.
-    async fn land(&self, changes: Vec<(String, Change)>, is_late: bool) -> StoreResult<String> {
+    async fn land(&self, changes: Vec<(String, Change)>) -> StoreResult<String> {
         let world = &self.process.world;
         let mut etag = String::new();
         for (key, change) in changes {
@@ -150,6 +150,10 @@ impl FaultyStore {
                     ("put", put.map(|new| etag = new))
                 }
                 Change::Copy(origin, from) => ("copy", self.inner.copy(&origin, &from, &key).await),
+                Change::CopyIf(from, condition) => (
+                    "copy",
+                    self.inner.copy_if(&from, &key, &condition).await.map(drop),
+                ),
                 Change::Delete(if_match) => {
                     ("delete", self.inner.delete(&key, if_match.as_deref()).await)
                 }
@@ -162,7 +166,7 @@ impl FaultyStore {
             if *self.location() != world.subscription.mirror {
                 world.judge(Err(format!("the source was written at {key}")));
             }
-            world.landed(&key, self.process.played_at_start, is_late);
+            world.landed(&key, self.process.played_at_start);
             if world.strikes(world.faults.failed_after_landing) {
                 let kind = match world.coin() {
                     true => StoreErrorKind::Transient,
@@ -257,6 +261,16 @@ impl Store for FaultyStore {
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {
         let change = Change::Copy(origin.clone(), from.clone());
         self.send_one(key, change).await.map(drop)
+    }
+
+    async fn copy_if(
+        &self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        let change = Change::CopyIf(from.clone(), condition.clone());
+        self.send_one(key, change).await.map(|_| true)
     }
 
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::FutureExt;
+use lakemirror_engine::fleet::Trigger;
 use lakemirror_engine::memory::{MemoryState, MemoryStorage};
 use lakemirror_engine::{
     Clock, Format, Location, Scope, ScrubSchedule, Subscription, Table, Time, reserved,
@@ -13,7 +14,6 @@ use lakemirror_engine::{
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::excuse::Excuses;
 use crate::faults::Faults;
 use crate::keeping::Keeping;
 use crate::model::{Files, MirrorWrite, Model, Setup, Verdict};
@@ -65,13 +65,10 @@ pub(crate) struct Ledger {
     pub lost_messages: bool,
     /// A write was under way for longer than its sender's lease.
     pub wrote_after_lease: bool,
-    /// How many of the writes were no deletes.
-    pub additions: u64,
-    /// How many removed kept data, which time alone can call for.
+    /// The comparisons that passes queued for long after, each with when it is due.
+    pub second_looks: Vec<(Vec<Trigger>, Instant)>,
+    /// How many writes removed kept data, which time alone can call for.
     pub expired: u64,
-    /// How many took away what a late write had created.
-    pub tidied: u64,
-    pub excuses: Excuses,
     pub keeping: Keeping,
     /// What the next invocation is deployed with.
     pub scrubs: ScrubSchedule,
@@ -133,10 +130,8 @@ impl World {
                 tally: Tally::default(),
                 lost_messages: false,
                 wrote_after_lease: false,
-                additions: 0,
+                second_looks: Vec::new(),
                 expired: 0,
-                tidied: 0,
-                excuses: Excuses::default(),
                 keeping: Keeping::default(),
                 scrubs,
                 mended: 0,
@@ -210,7 +205,7 @@ impl World {
     }
 
     /// Has the model judge the mirror after a write to `outer_key`.
-    pub fn landed(&self, outer_key: &str, played_at_start: usize, is_late: bool) {
+    pub fn landed(&self, outer_key: &str, played_at_start: usize) {
         let Some(key) = outer_key.strip_prefix(TABLE_FOLDER) else {
             return self.judge(Err(format!("{outer_key} lies outside the table")));
         };
@@ -222,7 +217,6 @@ impl World {
         let verdict = {
             let ledger = &mut *self.ledger();
             ledger.tally.writes += 1;
-            ledger.additions += u64::from(after.is_some());
             ledger.expired += u64::from(after.is_none() && key.starts_with(reserved::KEPT));
             let before = match &after {
                 Some(bytes) => ledger.mirror.insert(key.to_owned(), bytes.clone()),
@@ -235,9 +229,7 @@ impl World {
                 mirror: &ledger.mirror,
                 played: ledger.played,
                 played_at_start,
-                is_late,
             };
-            ledger.tidied += u64::from(ledger.model.excuses_tidying(&write));
             let verdict = ledger.model.check_write(&write);
             let timing = (self.subscription.retain).map(|window| (self.clock.now(), window));
             verdict.and(timing.map_or(Ok(()), |timing| {

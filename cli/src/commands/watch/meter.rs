@@ -203,6 +203,18 @@ impl Store for Metered<dyn Store> {
         self.counted(Operation::Copy, self.inner.copy(origin, from, key).await)
     }
 
+    async fn copy_if(
+        &self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        self.counted(
+            Operation::Copy,
+            self.inner.copy_if(from, key, condition).await,
+        )
+    }
+
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()> {
         self.counted(Operation::Delete, self.inner.delete(key, if_match).await)
     }

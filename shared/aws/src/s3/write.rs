@@ -71,7 +71,10 @@ impl Store for S3Store {
         let failed = |failure| of_copy(failure, origin.url(&from.key), &self.url(key));
         let mut refusal = None;
         if self.part_length(from.size).is_none() {
-            match self.copy_whole(&origin, from, key).await {
+            match self
+                .copy_whole(&origin, from, key, &Condition::Always)
+                .await
+            {
                 Err(failure) if may_be_too_large(&failure) => refusal = Some(failed(failure)),
                 copied => return copied.map_err(failed),
             }
@@ -85,7 +88,33 @@ impl Store for S3Store {
             (Err(error), ..) if error.kind != StoreErrorKind::Other => Err(error),
             // It had another reason, such as a customer's key, of which a HEAD says nothing.
             (_, _, Some(refusal)) => Err(refusal),
-            (pinned, _, None) => (self.copy_whole(&origin, &pinned?, key).await).map_err(failed),
+            (pinned, _, None) => {
+                let copied = self
+                    .copy_whole(&origin, &pinned?, key, &Condition::Always)
+                    .await;
+                copied.map_err(failed)
+            }
+        }
+    }
+
+    async fn copy_if(
+        &self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        match self.copy_whole(self, from, key, condition).await {
+            Err(failure) if failure.has_status(501) => Ok(false),
+            // S3 does not say which of the two objects was not as demanded.
+            Err(failure) if failure.is_absent_key() || failure.is_false_condition() => {
+                let (kind, detail) = (
+                    StoreErrorKind::ConditionFailed,
+                    "it or its origin has changed",
+                );
+                Err(StoreError::new(kind, "write", self.url(key), detail))
+            }
+            Err(failure) => Err(failure.of_write("write", self.url(key))),
+            Ok(()) => Ok(true),
         }
     }
 
@@ -177,9 +206,20 @@ impl S3Store {
         format!("{}/{}", self.bucket, utf8_percent_encode(&key, ESCAPED))
     }
 
-    async fn copy_whole(&self, origin: &Self, from: &Transfer, key: &str) -> Result<(), Failure> {
+    async fn copy_whole(
+        &self,
+        origin: &Self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> Result<(), Failure> {
         let copied = self.send(from.size, |s3| {
-            s3.copy_object()
+            let request = match condition {
+                Condition::Always => s3.copy_object(),
+                Condition::Absent => s3.copy_object().if_none_match("*"),
+                Condition::Matches(etag) => s3.copy_object().if_match(etag),
+            };
+            request
                 .bucket(&self.bucket)
                 .key(self.full_key(key))
                 .copy_source(origin.copy_source(&from.key))

@@ -23,6 +23,7 @@ async fn request(storage: &S3Storage, verb: &str) -> StoreResult<()> {
         },
         "put" => (store.put("k", "x".into(), &Condition::Absent).await).map(drop),
         "copy" => store.copy(&Location::s3("source", ""), &from, "k").await,
+        "copy_if" => (store.copy_if(&from, "k", &Condition::Absent).await).map(drop),
         _ => store.delete_many(&["a".into(), "b".into()]).await,
     }
 }
@@ -38,7 +39,7 @@ fn per_key(codes: [&str; 2]) -> String {
 async fn each_failure_has_its_kind_after_one_request() {
     crate::endpoint();
     let cut_short = || answer(200, "content-length: 99\r\n", " ");
-    let cases: [(&str, String, StoreErrorKind); 21] = [
+    let cases: [(&str, String, StoreErrorKind); 24] = [
         ("head", answer(403, "", ""), Denied),
         ("get", error(403, "AccessDenied"), Denied),
         ("get", error(403, "InvalidObjectState"), Archived),
@@ -62,6 +63,9 @@ async fn each_failure_has_its_kind_after_one_request() {
         ("copy", error(403, "ObjectNotInActiveTierError"), Archived),
         ("copy", error(403, "AccessDenied"), Denied),
         ("copy", error(404, "NoSuchKey"), OriginChanged),
+        ("copy_if", error(412, "PreconditionFailed"), ConditionFailed),
+        ("copy_if", error(404, "NoSuchKey"), ConditionFailed),
+        ("copy_if", HANG_UP, OutcomeUnknown),
         ("delete", per_key(["SlowDown", "AccessDenied"]), Denied),
         ("delete", per_key(["NoSuchKey", "SlowDown"]), Transient),
     ];
@@ -71,6 +75,34 @@ async fn each_failure_has_its_kind_after_one_request() {
         let seen = result.as_ref().map_err(|error| error.kind);
         assert_eq!(seen, Err(kind), "{verb} {answer} {result:?}");
         assert_eq!(server.requests().len(), 1, "{verb} {answer}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the emulator"]
+async fn a_conditional_copy_pins_both_objects_unless_the_server_cannot() {
+    crate::endpoint();
+    let copied = "<CopyObjectResult><ETag>e</ETag></CopyObjectResult>";
+    let server = Scripted::start(vec![answer(200, "", copied), error(501, "NotImplemented")]).await;
+    let store = server.storage.mirror(&Location::s3("mirror", "t")).unwrap();
+    let from = Transfer {
+        key: "draft".to_owned(),
+        size: 1,
+        etag: Some("d".to_owned()),
+    };
+    let unchanged = Condition::Matches("old".to_owned());
+    assert_eq!(store.copy_if(&from, "k", &unchanged).await, Ok(true));
+    assert_eq!(
+        store.copy_if(&from, "k", &Condition::Absent).await,
+        Ok(false)
+    );
+    for (head, condition) in server
+        .requests()
+        .iter()
+        .zip(["\nif-match: old", "\nif-none-match: *"])
+    {
+        assert!(head.contains(condition), "{head}");
+        assert!(head.contains("x-amz-copy-source-if-match: d"), "{head}");
     }
 }
 

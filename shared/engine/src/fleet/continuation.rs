@@ -69,6 +69,7 @@ impl Engine {
         let invocation = Invocation {
             backfill_until: is_live.then(|| self.clock.now() + LIVE_BACKFILL),
             is_continuation: call.hops > 0,
+            queue: queues.map(|it| it.backfill.clone()),
         };
         let Passed {
             report,

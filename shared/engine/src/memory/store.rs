@@ -141,6 +141,16 @@ struct MemoryStore {
 }
 
 impl MemoryStore {
+    fn original(&self, origin: &Location, from: &Transfer) -> StoreResult<Bytes> {
+        let pinned = |entry: &Entry| from.etag.as_ref().is_none_or(|etag| *etag == entry.etag());
+        let entry = self.storage.entry(origin, &from.key).filter(pinned);
+        entry.map(|entry| entry.bytes).ok_or_else(|| {
+            let object = join_key(&origin.to_string(), &from.key);
+            let detail = "it is gone or has changed";
+            StoreError::new(StoreErrorKind::OriginChanged, "copy", object, detail)
+        })
+    }
+
     fn condition_failed(&self, action: &'static str, key: &str) -> StoreError {
         let object = url(&self.root, key);
         StoreError::new(
@@ -231,19 +241,19 @@ impl Store for MemoryStore {
     }
 
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()> {
-        let pinned = |entry: &Entry| from.etag.as_ref().is_none_or(|etag| *etag == entry.etag());
-        let Some(entry) = self.storage.entry(origin, &from.key).filter(pinned) else {
-            let object = join_key(&origin.to_string(), &from.key);
-            let detail = "it is gone or has changed";
-            return Err(StoreError::new(
-                StoreErrorKind::OriginChanged,
-                "copy",
-                object,
-                detail,
-            ));
-        };
-        self.storage.insert(&self.root, key, entry.bytes);
+        self.storage
+            .insert(&self.root, key, self.original(origin, from)?);
         Ok(())
+    }
+
+    async fn copy_if(
+        &self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        let bytes = self.original(&self.root, from)?;
+        self.put(key, bytes, condition).await.map(|_| true)
     }
 
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()> {

@@ -99,7 +99,7 @@ impl Pass<'_> {
                 claim.marker.adopting = false;
                 self.store(claim).await?;
                 if self.checkpoint.sharing {
-                    fan_out::withdraw(self.engine, &self.holder.mirror, Time::UNIX_EPOCH).await?;
+                    self.withdraw_tickets(Time::UNIX_EPOCH).await?;
                 }
                 self.missing.clear();
                 self.settle(TableState::InSync);
@@ -173,6 +173,7 @@ impl Pass<'_> {
             self.store(claim).await?;
             self.finish_redo(claim).await?;
         }
+        self.writer.discard_drafts().await?;
         self.checkpoint.cursor = plan.cursor.clone();
         self.checkpoint.handing_out = None;
         Ok(Landed::All)
@@ -180,7 +181,7 @@ impl Pass<'_> {
 
     async fn withdraw_shares(&mut self, since: Time) -> Result<Next, Halt> {
         self.checkpoint.handing_out = Some(since);
-        if !fan_out::withdraw(self.engine, &self.holder.mirror, since).await? {
+        if !self.withdraw_tickets(since).await? {
             self.checkpoint.handing_out = None;
             return Ok(Next::More);
         }

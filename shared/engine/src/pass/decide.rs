@@ -46,6 +46,8 @@ impl Pass<'_> {
         let (stored, mut early_plan) = (stored?, early_plan);
         self.tenant = self.tenant_of(stored.as_ref());
         let generation = stored.as_ref().map_or(0, |stored| stored.marker.generation);
+        // A mirror whose checkpoint was lost.
+        self.checkpoint.owes_second_look |= self.checkpoint.generation == 0 && stored.is_some();
         if std::mem::replace(&mut self.checkpoint.generation, generation) != generation {
             // The mirror was emptied or replaced, so the cursor describes nothing.
             early_plan = None;

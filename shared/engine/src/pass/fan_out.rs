@@ -13,6 +13,7 @@ use crate::engine::{Budget, Engine, Request};
 use crate::format::plan::Write;
 use crate::format::totals::Totals;
 use crate::mirror::marker::Marker;
+use crate::pass::table::Pass;
 use crate::pass::writer::{Halt, Writer};
 use crate::problem::Result;
 use crate::state::subscription::Subscription;
@@ -27,6 +28,8 @@ const SHARE_BYTES: u64 = 8 << 30;
 const SHARE_NAME_BYTES: usize = 100_000;
 /// After this, the table's own pass copies what a share has not.
 const SHARE_PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// Starts the id of a notice, and sorts it after all tickets.
+const NOTICE: char = '~';
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -140,17 +143,22 @@ pub(super) async fn are_pending(engine: &Engine, mirror: &Location) -> Result<bo
     Ok(entries.iter().any(|(_, live)| live.is_some()))
 }
 
-/// Removes the tickets from `since` on, and whatever has expired. Then as [`are_pending`].
-pub(super) async fn withdraw(engine: &Engine, mirror: &Location, since: Time) -> Result<bool> {
-    let board = Board::of(engine, mirror);
-    let entries = board.read().await?;
-    for (id, live) in &entries {
-        if live.is_none_or(|entry| matches!(entry, Entry::Ticket(sent) if sent >= since)) {
-            board.remove(id).await?;
+impl Pass<'_> {
+    /// Removes the tickets from `since` on, and whatever has expired. Then as [`are_pending`].
+    pub(super) async fn withdraw_tickets(&mut self, since: Time) -> Result<bool> {
+        let (engine, mirror) = (self.engine, &self.holder.mirror);
+        let board = Board::of(engine, mirror);
+        let entries = board.read().await?;
+        for (id, live) in &entries {
+            // Only an invocation that died, or got no answer, lets its notice expire.
+            self.checkpoint.owes_second_look |= live.is_none() && id.starts_with(NOTICE);
+            if live.is_none_or(|entry| matches!(entry, Entry::Ticket(sent) if sent >= since)) {
+                board.remove(id).await?;
+            }
         }
+        // An invocation may have seen its ticket just before that went, so look again for notices.
+        Ok(!entries.is_empty() && are_pending(engine, mirror).await?)
     }
-    // An invocation may have seen its ticket just before that went, so look again for notices.
-    Ok(!entries.is_empty() && are_pending(engine, mirror).await?)
 }
 
 impl Engine {
@@ -167,10 +175,10 @@ impl Engine {
         let mut writer = Writer::open(engine, budget, Some(source), mirror, path)?;
         writer.format = Some(engine.formats.named(&share.table.format)?.as_ref());
         let (source, board) = (source.join(path), Board::of(engine, &mirror.join(path)));
-        // The notice is put before the ticket is read, and `~` sorts it after all tickets. So a
-        // pass that reads the board in order and finds the ticket gone also finds the notice.
+        // The notice is put before the ticket is read, and sorts after it. So a pass that reads the
+        // board in order and finds the ticket gone also finds the notice.
         let notice = format!(
-            "~{}",
+            "{NOTICE}{}",
             short_digest(&format!("{}/{}", share.id, budget.lease.owner))
         );
         let until = (budget.lease.expires).unwrap_or_else(|| self.clock.now() + SHARE_PATIENCE);

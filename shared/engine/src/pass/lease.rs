@@ -36,6 +36,7 @@ impl Holder<'_> {
                 Acquired::Busy(lease) => Leased::Busy(lease),
                 Acquired::Taken(mut record) => {
                     record.checkpoint.interrupted |= record.lease.is_some();
+                    record.checkpoint.owes_second_look |= record.lease.is_some();
                     Leased::Done(*record)
                 }
             },

@@ -100,7 +100,7 @@ impl Pass<'_> {
             return Ok(());
         }
         for again in 1..=DIRTY_ROUNDS {
-            let mut ended = self.converge().await;
+            let mut ended = self.take_over_and_converge().await;
             if has_compared(&ended) {
                 self.depth = Depth::Event;
                 if let Some(resync) = &resync {
@@ -129,6 +129,9 @@ impl Pass<'_> {
             if outcome == Outcome::Settled && (is_last || owes_work) {
                 outcome = Outcome::Unfinished(Duration::ZERO);
             }
+            if outcome == Outcome::Settled {
+                self.queue_second_look().await;
+            }
             self.fill(report, outcome);
             let checkpoint = match self.tenant {
                 // A refused newcomer must not replace the status of the table that owns the mirror.
@@ -156,6 +159,13 @@ impl Pass<'_> {
         report.totals = self.writer.totals();
         report.oldest_change = self.oldest_change;
         report.backfill = self.backfill;
+    }
+
+    async fn take_over_and_converge(&mut self) -> Result<Next, Halt> {
+        if self.checkpoint.interrupted {
+            self.writer.revoke_drafts().await?;
+        }
+        self.converge().await
     }
 
     /// Follows the source until the mirror equals it or must wait.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::channel::oneshot;
 
 use crate::engine::{LEASE_MARGIN, Outcome};
+use crate::format::Depth;
 use crate::format::plan::Next;
 use crate::mirror::ownership::Claim;
 use crate::pass::decide::{Action, Aim};
@@ -14,6 +15,7 @@ use crate::pass::writer::Halt;
 use crate::problem::Result;
 use crate::state::Then;
 use crate::state::checkpoint::{Checkpoint, Stall, TableState};
+use crate::work::Work;
 
 /// A table fails once this many passes in a row got no further than an unanswered write.
 const MOST_UNANSWERED_PASSES: u32 = 3;
@@ -21,6 +23,8 @@ const MOST_UNANSWERED_PASSES: u32 = 3;
 const LONG_COMPARISON: Duration = Duration::from_secs(30);
 /// The pass that goes on must find the lease expired, on a clock that may differ a little.
 const CLOCK_SKEW: Duration = Duration::from_secs(1);
+/// The longest that SQS delays a message, and about as long as Linux sends a segment again.
+const SECOND_LOOK: Duration = Duration::from_secs(15 * 60);
 
 impl Pass<'_> {
     /// Decides a round. If that takes long, `status` and the census are told meanwhile.
@@ -107,5 +111,21 @@ impl Pass<'_> {
             }
         };
         (outcome, Then::ExpireAt(quiet_at))
+    }
+
+    /// Has the mirror compared again, after a write that outlived its lease has landed. No event
+    /// tells of one, and a sweep looks only at the source. A pass that fails must not ask, or each
+    /// delivery of its message would breed another.
+    pub async fn queue_second_look(&mut self) {
+        let is_owed = std::mem::take(&mut self.checkpoint.owes_second_look);
+        let Some(queue) = self.invocation.queue.as_ref().filter(|_| is_owed) else {
+            return;
+        };
+        let request = self.request;
+        let work = Work::table(request.subscription, request.table.clone(), Depth::Full);
+        if let Err(problem) = queue.send(vec![work], SECOND_LOOK).await {
+            tracing::warn!(%problem, "the next pass asks for the second look");
+            self.checkpoint.owes_second_look = true;
+        }
     }
 }

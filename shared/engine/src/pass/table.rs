@@ -1,6 +1,7 @@
 //! What a pass knows of its table from one round to the next.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::clock::Time;
 use crate::engine::{Budget, Engine, Request};
@@ -13,6 +14,7 @@ use crate::state::checkpoint::{CHECKPOINT_VERSION, Checkpoint, TableState};
 use crate::state::{Resync, TableRecord};
 use crate::storage::location::stays_inside;
 use crate::storage::reader::Reader;
+use crate::work::Queue;
 
 const MISSING: &str = "missingAtDeadline";
 /// A checkpoint must stay small.
@@ -29,11 +31,13 @@ pub(super) enum Tenant {
 }
 
 /// What a queue's message says about its pass.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Invocation {
     /// A first copy or rebuild starts no write after this.
     pub backfill_until: Option<Time>,
     pub is_continuation: bool,
+    /// Takes work for later.
+    pub queue: Option<Arc<dyn Queue>>,
 }
 
 pub(super) struct Pass<'a> {
@@ -78,6 +82,10 @@ impl<'a> Pass<'a> {
         let format = engine.formats.named(&request.table.format)?.as_ref();
         let mut writer = Writer::open(engine, budget, Some(source), mirror, path)?;
         writer.format = Some(format);
+        // Drafts would not make a replica safe, as most of its deletes and copies have no condition.
+        if subscription.scope == Scope::Timeline {
+            writer.use_drafts();
+        }
         Ok(Self {
             engine,
             request,
@@ -127,6 +135,7 @@ impl<'a> Pass<'a> {
             format: Some(request.table.format.clone()),
             scope,
             resynced: stored.resynced,
+            owes_second_look: stored.owes_second_look,
             ..if is_known { stored.clone() } else { lost() }
         };
         self.missing = self.checkpoint.cursor.get(MISSING).unwrap_or_default();

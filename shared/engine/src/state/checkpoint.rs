@@ -90,6 +90,10 @@ pub struct Checkpoint {
     /// The last pass kept its lease until then, as a write that got no answer could still land.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unanswered_until: Option<Time>,
+    /// An earlier holder of the lease may have left a write under way, and no later comparison is
+    /// queued yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub owes_second_look: bool,
     #[serde(skip_serializing_if = "Scrubs::is_empty")]
     pub scrubs: Scrubs,
     /// `None` for a replica that has never had a retention.

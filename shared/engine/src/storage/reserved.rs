@@ -22,6 +22,8 @@ const LEFT_AT: &str = "%Y%m%d%H%M%S%3f";
 /// The redo plan and what it needs; emptied when the plan is finished.
 pub const WORK: &str = ".lakemirror/work/";
 pub const REDO: &str = ".lakemirror/work/redo.json";
+/// Objects that are about to be copied to their keys.
+pub(crate) const DRAFTS: &str = ".lakemirror/work/drafts/";
 
 pub fn is_reserved(key: &str) -> bool {
     key.starts_with(FOLDER) || key.contains("/.lakemirror/")
@@ -64,6 +66,10 @@ pub fn retired(generation: u32, key: &str) -> String {
 
 pub(crate) fn staged(key: &str) -> String {
     format!("{WORK}staged/{}~staged", encode(key))
+}
+
+pub(crate) fn draft(key: &str) -> String {
+    format!("{DRAFTS}{}~draft", encode(key))
 }
 
 pub(crate) fn deferred(name: &str) -> String {

@@ -174,6 +174,12 @@ pub trait Store: ReadStore {
     /// `from.size` may be wrong when no ETag is pinned.
     async fn copy(&self, origin: &Location, from: &Transfer, key: &str) -> StoreResult<()>;
 
+    /// As [`Store::copy`] within this store, of an object that one request can copy, with a
+    /// condition on `key`. Returns `false`, having done nothing, in a store that cannot.
+    async fn copy_if(&self, _from: &Transfer, _key: &str, _: &Condition) -> StoreResult<bool> {
+        Ok(false)
+    }
+
     /// An absent key counts as deleted. Another ETag is [`StoreErrorKind::ConditionFailed`].
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()>;
 

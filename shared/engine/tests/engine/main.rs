@@ -2,6 +2,7 @@
 
 mod rig;
 mod scrubs;
+mod second_look;
 mod shares;
 mod sky;
 mod tenancy;

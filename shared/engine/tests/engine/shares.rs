@@ -14,6 +14,7 @@ use lakemirror_engine::{
 };
 
 use crate::rig::Rig;
+use crate::second_look::second_looks;
 
 fn sharing() -> Rig {
     let mut rig = Rig::new();
@@ -82,10 +83,16 @@ async fn the_pass_waits_until_an_unanswered_copy_cannot_land() {
     ));
     assert!(!rig.mirror_has("toy/1"));
     rig.clock.advance(LEASE_MARGIN.as_secs());
-    assert_eq!(
-        rig.pass(Depth::Full).await.checkpoint.state,
-        TableState::InSync
-    );
+    assert_eq!(second_looks(&rig, Outcome::Settled).await, 1);
+    assert!(rig.mirror_has("toy/1"));
+}
+
+#[tokio::test]
+async fn a_share_that_got_its_answers_costs_no_second_look() {
+    let rig = sharing();
+    let share = hand_out(&rig).await;
+    assert_eq!(copy(&rig.engine, &rig, &share, "one").await, 4);
+    assert_eq!(second_looks(&rig, Outcome::Settled).await, 0);
 }
 
 /// Its mirrors answer no copy.

@@ -12,8 +12,6 @@ pub enum PaimonExcuse {
     SchemaReplaced,
     /// Events put off an expiry of less than an eighth of the roots.
     ExpiryPutOff,
-    /// A stalled write created an object after its lease, and the source had dropped it by then.
-    CreatedAfterLease,
 }
 
 impl Excuse for PaimonExcuse {
@@ -23,7 +21,6 @@ impl Excuse for PaimonExcuse {
             Self::WipeLookedLikeExpiry => 100,
             Self::SchemaReplaced => 100,
             Self::ExpiryPutOff => 100,
-            Self::CreatedAfterLease => 20,
         }
     }
 }

@@ -35,8 +35,6 @@ pub struct PaimonModel {
     mirrored: BTreeSet<(String, Bytes)>,
     /// The same for what it has set aside.
     kept: BTreeSet<(String, Bytes)>,
-    /// Keys that a write created after its lease, and that nothing has written since.
-    late: BTreeSet<String>,
     excuses: Excuses,
 }
 
@@ -86,20 +84,6 @@ impl PaimonModel {
             }
         }
         Ok(())
-    }
-
-    /// No store lets a writer take back a request, and no condition stops the creation of an object
-    /// that is absent again. All else in the mirror must pass `check`.
-    fn but_for_late_objects(&self, mirror: &Files, check: impl Fn(&Files) -> Verdict) -> Verdict {
-        check(mirror).or_else(|wrong| {
-            let mut rest = mirror.clone();
-            rest.retain(|key, _| !self.late.contains(key));
-            let applies = check(&rest).is_ok();
-            ensure(
-                self.excuses.grant(PaimonExcuse::CreatedAfterLease, applies),
-                || wrong,
-            )
-        })
     }
 
     /// Only the source's own rollback may take a reader of the mirror back.
@@ -327,7 +311,6 @@ impl Model for PaimonModel {
             shown: None,
             mirrored: BTreeSet::new(),
             kept: BTreeSet::new(),
-            late: BTreeSet::new(),
             excuses: Excuses::default(),
         }
     }
@@ -351,11 +334,6 @@ impl Model for PaimonModel {
         if reserved::is_reserved(key) {
             return self.check_kept(write);
         }
-        if write.is_late && before.is_none() && after.is_some() {
-            self.late.insert(key.to_owned());
-        } else {
-            self.late.remove(key);
-        }
         self.mirrored
             .extend(after.map(|bytes| (key.to_owned(), bytes.clone())));
         ensure(self.in_scope(key) && !key.ends_with(".tmp"), || {
@@ -376,16 +354,8 @@ impl Model for PaimonModel {
             self.shown = None;
             return Ok(());
         }
-        self.but_for_late_objects(mirror, |files| self.check_whole(files))?;
+        self.check_whole(mirror)?;
         self.check_forward(write)
-    }
-
-    fn excuses_tidying(&self, write: &MirrorWrite<'_>) -> bool {
-        let applies = match reserved::original(write.key) {
-            Some((_, set_aside)) => self.late.contains(&set_aside),
-            None => write.after.is_none() && self.late.contains(write.key),
-        };
-        self.excuses.grant(PaimonExcuse::CreatedAfterLease, applies)
     }
 
     fn holds_rows(&self, key: &str) -> bool {
@@ -410,8 +380,6 @@ impl Model for PaimonModel {
     }
 
     fn check_end(&self, ending: &Ending<'_>) -> Verdict {
-        self.but_for_late_objects(ending.mirror, |mirror| {
-            self.check_state(&Ending { mirror, ..*ending })
-        })
+        self.check_state(ending)
     }
 }

@@ -23,6 +23,12 @@ fn scope_table_keeps_its_promises() {
     keeps_its_promises(Scope::Table);
 }
 
+#[test]
+fn scope_timeline_keeps_its_promises_when_writes_outlive_their_lease() {
+    let stalling = Simulation::new::<PaimonModel>(Scope::Timeline).stressing(&["stalls"]);
+    stalling.run_all(0..1000).unwrap();
+}
+
 const WIPED_BRANCH: &str = "append tag branch append-to-branch wipe";
 
 fn tell(story: &'static str) {

@@ -1,6 +1,7 @@
 //! The one place that writes to a mirror.
 
 mod copy;
+mod drafts;
 mod halt;
 mod keep;
 mod parts;
@@ -48,6 +49,8 @@ pub struct Writer<'a> {
     keeping: Mutex<keep::Keeping>,
     has_copied_parts: AtomicBool,
     unanswered: Unanswered,
+    /// `None` while puts go straight to their keys.
+    drafts: Option<drafts::Drafts>,
     /// Says which files are write-once. Without it, no unanswered copy is sent again.
     pub(crate) format: Option<&'a dyn Format>,
     /// No write starts after this, whatever the budget allows.
@@ -81,6 +84,7 @@ impl<'a> Writer<'a> {
             keeping: Mutex::default(),
             has_copied_parts: AtomicBool::new(false),
             unanswered: Unanswered::default(),
+            drafts: None,
             format: None,
             gives_way_at: None,
         })
@@ -253,7 +257,7 @@ impl<'a> Writer<'a> {
                 key,
                 bytes,
                 condition,
-            } => self.put(key, bytes.clone(), condition).await.map(drop),
+            } => self.put_revocably(key, bytes, condition).await,
             Write::Delete { key, if_match } => self.delete(key, if_match.as_deref()).await,
             Write::Defer { name, stages } => {
                 self.store_stages(&reserved::deferred(name), stages).await
@@ -295,7 +299,11 @@ impl<'a> Writer<'a> {
 
     /// Removes what a finished redo plan needed.
     pub async fn clear_work(&self) -> Result<(), Halt> {
-        let leftovers = self.reader().objects(reserved::WORK).await?;
+        self.clear(reserved::WORK).await
+    }
+
+    async fn clear(&self, folder: &str) -> Result<(), Halt> {
+        let leftovers = self.reader().objects(folder).await?;
         let deletes: Vec<Write> = leftovers
             .into_iter()
             .map(|object| Write::delete(object.key))

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lakemirror_engine::state::{Acquired, Controls, Lease, Saved, TableRecord, Then};
-use lakemirror_engine::{Checkpoint, Location, Result, StateStore, Time};
-use lakemirror_simulation::{DeliveryFaults, Faults, Saboteur};
+use lakemirror_engine::{Checkpoint, Location, Result, Scope, StateStore, Time};
+use lakemirror_simulation::{DeliveryFaults, Faults, PaimonModel, Saboteur, Simulation};
 
 use super::lies::Careless;
 use super::{assert_caught, timeline};
@@ -158,4 +158,29 @@ fn unconditional_writes_of_a_stalled_pass() {
         .stressing(&["version 9", "archival", "properties"])
         .adjust_faults(|faults| faults.stall = 60);
     assert_caught(stalling, Careless::IgnoresConditions, &["moved backwards"]);
+}
+
+/// What a stalled pass writes of the branch may land after the branch has gone.
+fn dropped_branch() -> Simulation {
+    Simulation::new::<PaimonModel>(Scope::Timeline)
+        .stressing(&["stalls"])
+        .telling("append tag branch append-to-branch append-to-branch drop-branch")
+}
+
+#[test]
+fn unrevoked_drafts_of_a_stalled_pass() {
+    assert_caught(
+        dropped_branch(),
+        Careless::HidesDrafts,
+        &["after writing branch/"],
+    );
+}
+
+#[test]
+fn no_second_look_after_a_stalled_pass() {
+    let saboteur = DeliveryFaults {
+        loses_second_looks: true,
+        ..DeliveryFaults::default()
+    };
+    assert_caught(dropped_branch(), saboteur, &["is left over"]);
 }

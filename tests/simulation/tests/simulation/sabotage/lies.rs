@@ -110,6 +110,8 @@ pub enum Careless {
     /// It lets a write that got no answer be sent again.
     RetriesUnansweredWrites,
     IgnoresConditions,
+    /// It lists no drafts, so that none is revoked.
+    HidesDrafts,
     /// It reports success for a copy whose data file is gone.
     SkipsMissingFiles,
     /// It reports success for a copy of a leaving file, and makes none.
@@ -153,7 +155,11 @@ impl ReadStore for Wrapped<dyn Store> {
     }
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
-        self.0.list(request).await
+        let mut page = self.0.list(request).await?;
+        if self.1 == Careless::HidesDrafts {
+            page.objects.retain(|it| !it.key.ends_with("~draft"));
+        }
+        Ok(page)
     }
 
     async fn head(&self, key: &str) -> StoreResult<Option<Object>> {
@@ -191,6 +197,18 @@ impl Store for Wrapped<dyn Store> {
         match self.0.copy(origin, from, key).await {
             Err(error) if is_skipped && error.kind == StoreErrorKind::OriginChanged => Ok(()),
             result => self.answer(result),
+        }
+    }
+
+    async fn copy_if(
+        &self,
+        from: &Transfer,
+        key: &str,
+        condition: &Condition,
+    ) -> StoreResult<bool> {
+        match self.1 {
+            Careless::IgnoresConditions => Ok(false),
+            _ => self.answer(self.0.copy_if(from, key, condition).await),
         }
     }
 
