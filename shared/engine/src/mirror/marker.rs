@@ -72,6 +72,11 @@ pub enum Phase {
 }
 
 impl Marker {
+    /// The one that is being cleared away, while the marker says `retiring`.
+    pub(crate) fn previous_generation(&self) -> u32 {
+        self.generation.saturating_sub(1)
+    }
+
     pub fn phase(&self) -> Phase {
         match self.promoted {
             Some(_) if self.promoting => Phase::Promoting,

@@ -67,7 +67,7 @@ impl Pass<'_> {
                 self.begin(claim).await?;
                 self.forget_cursor();
                 self.checkpoint.last_instant = None;
-                let old = claim.marker.generation.saturating_sub(1);
+                let old = claim.marker.previous_generation();
                 self.apply_stages(claim, &clearing.stages, old, None)
                     .await?;
                 if clearing.is_last {

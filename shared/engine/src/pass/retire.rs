@@ -59,9 +59,8 @@ impl Pass<'_> {
         if objects.is_empty() {
             return Ok(Vec::new());
         }
-        let old = marker.generation.saturating_sub(1);
-        let folder = format!("{}{old}/", reserved::GENERATIONS);
-        let kept = self.mirror.objects(&folder).await?;
+        let old = marker.previous_generation();
+        let kept = self.mirror.objects(&reserved::retired_folder(old)).await?;
         let kept = BTreeMap::from_iter(kept.iter().map(|it| (&it.key, it)));
         let is_unkept = |object: &&Object| {
             let copy = kept.get(&reserved::retired(old, &object.key));

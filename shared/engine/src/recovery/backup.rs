@@ -1,6 +1,6 @@
 //! A replica seen as a backup: the commits of all its generations, and which one a user means.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,8 @@ pub struct Backup {
     points: Vec<(Point, usize, usize)>,
     /// The point that each id and each requested time stands for.
     names: BTreeMap<String, usize>,
+    /// See [`twins_among`].
+    twins: BTreeMap<usize, usize>,
     /// False only for a table that never had a commit.
     has_data: bool,
 }
@@ -114,6 +116,7 @@ impl Engine {
             formats: Vec::new(),
             points: Vec::new(),
             names: BTreeMap::new(),
+            twins: BTreeMap::new(),
             has_data: true,
         };
         for generation in 1..=backup.holdings.generation {
@@ -128,7 +131,7 @@ impl Engine {
                 break;
             }
         }
-        backup.names = names_of(&backup);
+        (backup.names, backup.twins) = (names_of(&backup), twins_among(backup.points()));
         if backup.points.is_empty()
             && let Some(name) = backup.formats.last()
         {
@@ -151,6 +154,23 @@ fn names_of(backup: &Backup) -> BTreeMap<String, usize> {
     names
 }
 
+/// A source that only looked re-created has the same commits in two generations. Gives each later
+/// point the one before it, which stands in if the later one is not whole.
+fn twins_among<'p>(points: impl Iterator<Item = &'p Point>) -> BTreeMap<usize, usize> {
+    let (mut last, mut twins) = (BTreeMap::new(), BTreeMap::new());
+    for (index, point) in points.enumerate() {
+        let earlier = last.insert((&point.id, &point.requested), (index, point.generation));
+        let twin = earlier.and_then(
+            |(earlier, generation)| match generation < point.generation {
+                true => Some(earlier),
+                false => twins.get(&earlier).copied(),
+            },
+        );
+        twins.extend(twin.map(|twin| (index, twin)));
+    }
+    twins
+}
+
 impl Backup {
     /// Oldest first.
     pub fn points(&self) -> impl ExactSizeIterator<Item = &Point> + DoubleEndedIterator {
@@ -163,12 +183,10 @@ impl Backup {
         for past in &self.pasts {
             lacks.extend(past.lacks().await?);
         }
-        // `recipe` falls back on the same commit in an earlier generation.
-        let mut whole = BTreeSet::new();
-        for (point, lack) in self.points().zip(&mut lacks) {
-            let commit = (&point.id, &point.requested);
-            lack.take_if(|_| whole.contains(&commit));
-            whole.extend(lack.is_none().then_some(commit));
+        for (point, twin) in &self.twins {
+            if lacks[*twin].is_none() {
+                lacks[*point] = None;
+            }
         }
         Ok(lacks)
     }
@@ -269,17 +287,16 @@ impl Backup {
 
     /// A point that cannot be restored wholly is refused.
     pub(super) async fn recipe(&self, point: usize) -> Result<Recipe> {
-        let (wanted, past, index) = &self.points[point];
+        let (_, past, index) = &self.points[point];
         let lack = match self.pasts[*past].recipe(*index).await? {
             Ok(recipe) => return Ok(recipe),
             Err(lack) => lack,
         };
-        // A source that only looked re-created has the same commits in two generations.
-        for (earlier, past, index) in self.points[..point].iter().rev() {
-            if (&earlier.id, &earlier.requested) == (&wanted.id, &wanted.requested)
-                && earlier.generation < wanted.generation
-                && let Ok(recipe) = self.pasts[*past].recipe(*index).await?
-            {
+        let mut twin = point;
+        while let Some(earlier) = self.twins.get(&twin) {
+            twin = *earlier;
+            let (_, past, index) = &self.points[twin];
+            if let Ok(recipe) = self.pasts[*past].recipe(*index).await? {
                 return Ok(recipe);
             }
         }
@@ -344,4 +361,29 @@ fn id_in(text: &str) -> &str {
     let text = text.trim();
     text.strip_prefix("snapshot")
         .map_or(text, |id| id.trim_start_matches([' ', '-']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_twin_is_the_same_commit_in_the_nearest_earlier_generation() {
+        let point = |(generation, id, requested): (u32, &str, &str)| Point {
+            generation,
+            id: id.to_owned(),
+            requested: requested.to_owned(),
+            ..Point::default()
+        };
+        let points = [
+            (1, "1", "100"),
+            (1, "2", "200"),
+            (2, "1", "100"),
+            (2, "2", "250"),
+            (2, "1", "100"),
+            (3, "1", "100"),
+        ];
+        let twins = twins_among(points.map(point).iter());
+        assert_eq!(twins, BTreeMap::from([(2, 0), (4, 0), (5, 4)]));
+    }
 }

@@ -61,7 +61,11 @@ fn tagged(generation: u32, object: &Transfer) -> String {
 
 /// Where an object of a retired generation is kept.
 pub fn retired(generation: u32, key: &str) -> String {
-    format!("{GENERATIONS}{generation}/{}~kept", encode(key))
+    format!("{}{}~kept", retired_folder(generation), encode(key))
+}
+
+pub(crate) fn retired_folder(generation: u32) -> String {
+    format!("{GENERATIONS}{generation}/")
 }
 
 pub(crate) fn staged(key: &str) -> String {

@@ -25,15 +25,15 @@ const LONG_AGO: &str = "0";
 struct Traces {
     /// The groups that they wrote to or replaced.
     touched: BTreeSet<u128>,
-    /// Their logs, and their other files that carry the time of an unrecorded instant, each with
-    /// the number of bytes that they account for.
+    /// Their files that carry the time of an unrecorded instant, and their logs if those can have
+    /// several writers, each with the number of bytes that they account for.
     named: BTreeMap<u128, u64>,
     /// The unrecorded slices that they built on or replaced, by group.
     presumed: BTreeMap<FileGroup, String>,
 }
 
 impl Traces {
-    fn of(ledger: &Ledger) -> Result<Self> {
+    fn of(ledger: &Ledger, shares_logs: bool) -> Result<Self> {
         let mut traces = Self::default();
         let oldest = ledger.commits.iter().map(|it| it.requested.as_str()).min();
         for commit in &ledger.commits {
@@ -48,7 +48,7 @@ impl Traces {
                         return;
                     };
                     traces.touched.insert(group_id(file.folder, file.file_id));
-                    if file.is_log || !ledger.times.contains(file.time) {
+                    if (shares_logs && file.is_log) || !ledger.times.contains(file.time) {
                         let size = Some(written.size).filter(|it| *it > 0).unwrap_or(u64::MAX);
                         let known = traces.named.entry(fingerprint(&written.key)).or_default();
                         *known = size.max(*known);
@@ -68,11 +68,61 @@ impl Traces {
     }
 }
 
+/// Finds the unrecorded commits that wrote a file.
+struct Authorship<'a> {
+    holdings: &'a Holdings,
+    first_active: Option<&'a str>,
+    /// Below version 8 a log is named after its base file, and may be appended to. Only its blocks
+    /// tell who wrote it.
+    shares_logs: bool,
+    /// The instants that a command block in one of those logs takes back.
+    cancelled: BTreeSet<String>,
+}
+
+impl Authorship<'_> {
+    /// Each with the size that it left, or 0. Recorded commits account for `named` bytes.
+    async fn writers(
+        &mut self,
+        ledger: &Ledger,
+        held: &Held,
+        file: &DataFile<'_>,
+        named: Option<u64>,
+    ) -> Result<BTreeMap<String, u64>> {
+        let is_old = |time: &str| self.first_active.is_some_and(|first| time < first);
+        let is_unrecorded = |time: &str| is_old(time) && !ledger.times.contains(time);
+        let stands = |time: &str| ledger.restored_over(time).is_none();
+        let mut writers = BTreeMap::new();
+        if named.is_none() && is_unrecorded(file.time) {
+            if held.place == Place::Live || stands(file.time) {
+                writers.insert(file.time.to_owned(), 0);
+            }
+        } else if self.shares_logs
+            && file.is_log
+            && !is_change_data(&held.key)
+            && is_old(file.time)
+            && named < Some(held.object.size)
+        {
+            for (time, blocks) in writers_of(held, u64::MAX, self.holdings).await? {
+                let is_write = blocks.cancelled.is_empty() && is_unrecorded(&time) && stands(&time);
+                if is_write && named < Some(blocks.end) {
+                    writers.insert(time, blocks.end);
+                }
+                self.cancelled.extend(blocks.cancelled);
+            }
+        }
+        Ok(writers)
+    }
+}
+
 pub(super) async fn add(ledger: &mut Ledger, holdings: &Holdings, records: &Records) -> Result<()> {
-    let mut traces = Traces::of(ledger)?;
-    let (mut by_time, mut cancelled) = (BTreeMap::<String, Chunks>::new(), BTreeSet::new());
-    let (mut seen, first_active) = (BTreeSet::new(), records.first_active_write());
-    let had_layout_v1 = (records.properties.iter()).any(|it| it.file.properties.layout.is_v1());
+    let mut authorship = Authorship {
+        holdings,
+        first_active: records.first_active_write(),
+        shares_logs: (records.properties.iter()).any(|it| it.file.properties.layout.is_v1()),
+        cancelled: BTreeSet::new(),
+    };
+    let mut traces = Traces::of(ledger, authorship.shares_logs)?;
+    let (mut by_time, mut seen) = (BTreeMap::<String, Chunks>::new(), BTreeSet::new());
     for held in holdings.iter() {
         let held = held?;
         let Some(file) = DataFile::parse(&held.key).filter(|_| !held.key.starts_with(META)) else {
@@ -90,30 +140,8 @@ pub(super) async fn add(ledger: &mut Ledger, holdings: &Holdings, records: &Reco
         if !is_of_table || ledger.cancelling_logs.contains(&held.key) {
             continue;
         }
-        let is_old = |time: &str| first_active.is_some_and(|first| time < first);
-        let is_unrecorded = |time: &str| is_old(time) && !ledger.times.contains(time);
-        let stands = |time: &str| ledger.restored_over(time).is_none();
         let named = traces.named.get(&fingerprint(&held.key)).copied();
-        let mut writers = BTreeMap::new();
-        if named.is_none() && is_unrecorded(file.time) {
-            if held.place == Place::Live || stands(file.time) {
-                writers.insert(file.time.to_owned(), 0);
-            }
-        } else if had_layout_v1
-            && file.is_log
-            && !is_change_data(&held.key)
-            && is_old(file.time)
-            && named < Some(held.object.size)
-        {
-            // Below version 8 a log is named after its base file, and may be appended to. Only its
-            // blocks tell who wrote it.
-            for (time, blocks) in writers_of(&held, u64::MAX, holdings).await? {
-                let is_write = blocks.cancelled.is_empty() && is_unrecorded(&time) && stands(&time);
-                writers
-                    .extend((is_write && named < Some(blocks.end)).then_some((time, blocks.end)));
-                cancelled.extend(blocks.cancelled);
-            }
-        }
+        let writers = authorship.writers(ledger, &held, &file, named).await?;
         if writers.is_empty() || !seen.insert(fingerprint(&held.key)) {
             continue;
         }
@@ -133,7 +161,7 @@ pub(super) async fn add(ledger: &mut Ledger, holdings: &Holdings, records: &Reco
         }
     }
     // A restore erases the rollback of a failed write, and leaves the blocks of both.
-    by_time.retain(|time, _| !cancelled.contains(time));
+    by_time.retain(|time, _| !authorship.cancelled.contains(time));
     // Nobody has such a file, so the points that need its slice are refused.
     for ((folder, file_id), time) in traces.presumed {
         let change = Change::Wrote(File {
