@@ -307,7 +307,7 @@ def test_a_subscription_works_under_its_own_role(iam_aws, tmp_path):
         return {"Effect": "Allow", "Action": actions, "Resource": [arn, f"{arn}/*"]}
 
     read = ["s3:ListBucket", "s3:GetObject"]
-    role = iam_aws.role([allow(read, source), allow([*read, "s3:PutObject"], mirror)])
+    role = iam_aws.role([allow(read, source), allow([*read, "s3:PutObject", "s3:DeleteObject"], mirror)])
     own = [
         {"Effect": "Allow", "Action": ["dynamodb:Query", "dynamodb:UpdateItem"], "Resource": "*"},
         {"Effect": "Allow", "Action": "sts:AssumeRole", "Resource": role},

@@ -9,6 +9,7 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Object, Result, Time};
 use serde::Deserialize;
 
+use super::schemas::{AsideTimes, SavedSchema};
 use crate::manifests::Root;
 use crate::metadata::{JSON_LIMIT, Schema, Snapshot};
 use crate::names::{Branch, Chain, Item, Name};
@@ -30,12 +31,6 @@ pub struct Commit {
     rows: u64,
 }
 
-pub struct SavedSchema {
-    pub schema: Schema,
-    pub object: Object,
-    is_in_table: bool,
-}
-
 /// One branch of a restored table.
 pub struct BranchState<'c> {
     pub branch: Branch,
@@ -50,6 +45,7 @@ pub struct Commits {
     /// An id is used again after a fast-forward. The table's own comes first.
     schemas: BTreeMap<(Branch, u64), Vec<SavedSchema>>,
     newest_schema: Schema,
+    times: AsideTimes,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,6 +138,7 @@ impl Commits {
             commits,
             schemas,
             newest_schema,
+            times: AsideTimes::of(&reader),
         }))
     }
 
@@ -259,9 +256,13 @@ impl Commits {
             let current = versions
                 .first()
                 .filter(|it| stands && it.is_in_table && existed(it));
+            let beside = head.filter(|it| !it.is_in_table).and_then(|head| {
+                self.times
+                    .beside(&head.object, versions.iter().filter(existed))
+            });
             // The newest schema decides columns and options, so none may be later than the cut.
             let saved = match own_id.is_some_and(|own| *id <= own) {
-                true => current.or(then).or(versions.first()),
+                true => current.or(beside).or(then).or(versions.first()),
                 false => then.filter(|it| !is_own && it.schema.time_millis.is_some()),
             };
             schemas.extend(saved.map(|it| (*id, it)));

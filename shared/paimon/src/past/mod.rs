@@ -4,6 +4,7 @@
 mod commits;
 mod files;
 mod recipe;
+mod schemas;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

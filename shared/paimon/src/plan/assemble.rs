@@ -157,9 +157,17 @@ fn publish(sides: &Comparison, files: &Files, plan: &mut Plan) -> bool {
     // Paimon has no archive, so what expires is kept just as what is undone.
     let records = mirror.iter().filter(|(name, _)| diff.displaces(name));
     let manifests = garbage.iter().filter(|it| Tier::of(&it.key) != Tier::Data);
-    let kept = records.map(|(_, object)| object).chain(manifests);
+    let (schemas, records): (Vec<_>, Vec<_>) =
+        records.partition(|(name, _)| matches!(name.item, Item::Schema(_)));
+    let kept = records
+        .into_iter()
+        .map(|(_, object)| object)
+        .chain(manifests);
     let stages = &mut plan.stages;
     stages.together(Step::Keep.into(), kept.map(Write::set_aside));
+    // A restore pairs snapshots with schemas by this order.
+    let schemas = schemas.into_iter().map(|(_, it)| Write::set_aside(it));
+    stages.together(Step::Keep.into(), schemas);
     let mut publisher = Publisher {
         source,
         mirror,

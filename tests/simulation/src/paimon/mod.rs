@@ -277,6 +277,7 @@ impl Model for PaimonModel {
 
     fn generate(rng: Rng, setup: Setup) -> Self {
         let mut writer = Writer::new(rng);
+        writer.favours_branches = setup.stressed.contains(&"branches");
         let live = |writer: &mut Writer, most| {
             writer.add_schema(MAIN);
             (0..writer.rng.within(1..=most)).for_each(|_| writer.act());

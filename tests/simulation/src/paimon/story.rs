@@ -16,6 +16,12 @@ impl Writer {
             "tag" => self.tag(),
             "branch" => self.create_branch(),
             "append-to-branch" => self.commit_change(BRANCH, Change::Append),
+            "alter" => self.add_schema(MAIN),
+            "alter-branch" => self.add_schema(BRANCH),
+            "fast-forward" => {
+                let branch = self.line(BRANCH).clone();
+                self.fast_forward(&branch);
+            }
             "drop-branch" => self.drop_branch(),
             other => panic!("no story has the word {other}"),
         }

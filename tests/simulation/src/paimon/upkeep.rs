@@ -14,6 +14,9 @@ impl Writer {
         if self.line(MAIN).snapshots.is_empty() {
             return self.commit(MAIN);
         }
+        if self.favours_branches && self.rng.percent(50) {
+            return self.use_branch();
+        }
         match self.rng.within(0..=19) {
             0..=3 => self.expire(),
             4 | 5 => self.tag(),
@@ -170,6 +173,7 @@ impl Writer {
             0..=2 if is_whole => self.commit(BRANCH),
             3 if is_whole => self.add_schema(BRANCH),
             4 if is_whole && self.descends_from_main(&branch) => self.fast_forward(&branch),
+            _ if self.favours_branches && self.rng.percent(70) => self.change_schema(),
             _ => self.drop_branch(),
         }
     }
@@ -207,7 +211,7 @@ impl Writer {
                 .any(|tag| first.is_some_and(|it| it.bytes == tag.bytes))
     }
 
-    fn fast_forward(&mut self, branch: &Line) {
+    pub fn fast_forward(&mut self, branch: &Line) {
         let Some(first) = branch.snapshots.values().next() else {
             return;
         };

@@ -37,6 +37,7 @@ pub struct Writer {
     pub retains_changelogs: bool,
     /// Its data files have the same names in every partition, as after a migration from Hive.
     pub repeats_names: bool,
+    pub favours_branches: bool,
     files_by_partition: [u64; 2],
     now: Duration,
     names: u64,
@@ -48,6 +49,7 @@ impl Writer {
             makes_changelogs: rng.percent(40),
             retains_changelogs: rng.percent(30),
             repeats_names: rng.percent(20),
+            favours_branches: false,
             files_by_partition: [0; 2],
             rng,
             script: Vec::new(),

@@ -51,6 +51,15 @@ fn a_dropped_branch_leaves_no_file_over() {
     tell("append tag branch append-to-branch append-to-branch drop-branch");
 }
 
+#[test]
+fn a_snapshot_is_restored_with_its_own_schema_though_a_fast_forward_brought_a_later_one() {
+    Simulation::new::<PaimonModel>(Scope::Table)
+        .stressing(&["retention"])
+        .telling("append tag branch alter alter-branch append append-to-branch fast-forward append")
+        .run_all(0..50)
+        .unwrap();
+}
+
 fn forget_to_keep_data(plan: &mut Plan) {
     let is_kept_data =
         |write: &Write| matches!(write, Write::SetAside(it) if it.key.starts_with("p="));

@@ -14,7 +14,8 @@ use crate::problem::{Problem, Result};
 use crate::storage::location::{Location, join_key};
 use crate::storage::retry::retrying;
 use crate::storage::store::{
-    Download, ListRequest, Object, Page, ReadStore, StoreError, StoreErrorKind, StoreResult,
+    Abilities, Download, ListRequest, Object, Page, ReadStore, StoreError, StoreErrorKind,
+    StoreResult,
 };
 pub use ahead::ReadAhead;
 
@@ -82,6 +83,10 @@ impl Reader {
     }
 
     /// The full location of a key, for messages.
+    pub fn abilities(&self) -> Abilities {
+        self.store.abilities()
+    }
+
     pub fn url(&self, key: &str) -> Location {
         self.location().join(key)
     }
