@@ -262,7 +262,7 @@ impl Commits {
             });
             // The newest schema decides columns and options, so none may be later than the cut.
             let saved = match own_id.is_some_and(|own| *id <= own) {
-                true => current.or(beside).or(then).or(versions.first()),
+                true => beside.or(current).or(then).or(versions.first()),
                 false => then.filter(|it| !is_own && it.schema.time_millis.is_some()),
             };
             schemas.extend(saved.map(|it| (*id, it)));

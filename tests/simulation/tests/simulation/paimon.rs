@@ -52,12 +52,17 @@ fn a_dropped_branch_leaves_no_file_over() {
 }
 
 #[test]
-fn a_snapshot_is_restored_with_its_own_schema_though_a_fast_forward_brought_a_later_one() {
-    Simulation::new::<PaimonModel>(Scope::Table)
-        .stressing(&["retention"])
-        .telling("append tag branch alter alter-branch append append-to-branch fast-forward append")
-        .run_all(0..50)
-        .unwrap();
+fn a_snapshot_is_restored_with_its_own_schema_though_a_fast_forward_brought_another() {
+    for story in [
+        "append tag branch alter alter-branch append append-to-branch fast-forward append",
+        "append tag branch alter-branch alter append append-to-branch append-to-branch fast-forward expire expire",
+    ] {
+        let simulation = Simulation::new::<PaimonModel>(Scope::Table).telling(story);
+        simulation
+            .stressing(&["retention"])
+            .run_all(0..200)
+            .unwrap();
+    }
 }
 
 fn forget_to_keep_data(plan: &mut Plan) {
