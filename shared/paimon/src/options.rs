@@ -24,6 +24,11 @@ pub fn has_snapshots(schema: &Schema) -> bool {
     value_of(schema, "type").is_none() || is("table") || is("materialized-table")
 }
 
+pub fn produces_changelogs(schema: &Schema) -> bool {
+    let producer = "changelog-producer";
+    value_of(schema, producer).is_some() && !schema.option_is(producer, "none")
+}
+
 /// Refuses a table whose content its snapshots do not name, or its folder does not hold.
 pub fn refuse_unsupported(table: &Reader, schema: &Schema, scope: Scope) -> Result<()> {
     let strategy = "data-file.external-paths.strategy";

@@ -9,6 +9,7 @@ use super::observation::Observation;
 use super::timeline::TimelineDiff;
 use super::undoing::Undoing;
 use crate::table::archive_search::ArchiveSearch;
+use crate::table::instant::is_clustering;
 use crate::table::listing::list_archives;
 use crate::table::timeline::{Action, Instant, InstantId};
 
@@ -59,15 +60,29 @@ async fn may_hide_a_gap(observed: &Observation, diff: &TimelineDiff) -> Result<b
 /// A pass can break off before it removes the pending files of a write that was rolled back. A
 /// table service may have run again under the same time.
 async fn were_rolled_back(observed: &Observation, mut writes: Vec<&Instant>) -> Result<bool> {
-    if !(writes.iter().flat_map(|it| &it.files)).all(|it| it.name.action.is_plain_write()) {
-        return Ok(false);
+    for write in &writes {
+        let is_service = match write.id.action {
+            Action::ReplaceCommit => {
+                write.plan().is_none() || is_clustering(&observed.mirror.reader, write).await?
+            }
+            _ => !(write.files.iter()).all(|it| it.name.action.is_plain_write()),
+        };
+        if is_service {
+            return Ok(false);
+        }
     }
-    let source = &observed.source;
+    let (source, mirror) = (&observed.source, &observed.mirror);
     let is_rollback = |it: &&Instant| it.id.action == Action::Rollback;
-    for rollback in Vec::from_iter(source.timeline().completed().filter(is_rollback)) {
-        if writes.iter().any(|it| it.id.time < rollback.id.time) {
-            let undoing = Undoing::read(source, rollback).await?;
-            writes.retain(|it| !undoing.takes_back(&it.id.time));
+    // The source may have archived a rollback that the mirror shows.
+    for (table, timeline) in [
+        (&source.reader, source.timeline()),
+        (&mirror.reader, mirror.timeline()),
+    ] {
+        for rollback in Vec::from_iter(timeline.completed().filter(is_rollback)) {
+            if writes.iter().any(|it| it.id.time < rollback.id.time) {
+                let undoing = Undoing::read_in(table, timeline, rollback).await?;
+                writes.retain(|it| !undoing.takes_back(&it.id.time));
+            }
         }
     }
     Ok(writes.is_empty())

@@ -81,19 +81,34 @@ impl HistoryDiff {
         Ok(times.iter().all(|time| self.search.contents.mentions(time)))
     }
 
-    /// A downgrade turns the former history into archives, from the first on, before it changes the
-    /// properties (`EightToSevenDowngradeHandler`). A source without that one may be half removed.
-    pub(super) async fn lacks_converted_history(&self, observed: &Observation) -> Result<bool> {
+    /// A change of layout converts the former history before it changes the properties
+    /// (`SevenToEightUpgradeHandler`, `EightToSevenDowngradeHandler`). A source without the result
+    /// may be half removed.
+    pub(super) async fn lacks_converted_history(&mut self, observed: &Observation) -> Result<bool> {
         let (source, mirror) = (&observed.source, &observed.mirror);
         let former = mirror.properties.as_ref().map(|it| &it.layout);
-        let Some(former) = former.filter(|it| !it.is_v1() && !source.is_metadata_table()) else {
+        let Some(former) = former
+            .filter(|it| it.is_v1() != source.layout().is_v1() && !source.is_metadata_table())
+        else {
             return Ok(false);
         };
-        // Hudi writes them to the default folder, whatever the properties say.
-        let layout = Layout::default_v1();
-        Ok(*source.layout() == layout
-            && !self.archives.source_keys.contains(&layout.archive_key(1))
-            && !(former_history_keys(&mirror.reader, former).await?).is_empty())
+        let Some(newest) = former_history_keys(&mirror.reader, former).await?.pop() else {
+            return Ok(false);
+        };
+        // A downgrade writes its archives from the first on, and to the default folder whatever the
+        // properties say.
+        let default = Layout::default_v1();
+        if source.layout().is_v1() && *source.layout() != default {
+            return Ok(false);
+        }
+        let keys = self.source_keys(observed).await?;
+        if keys.is_empty() || source.layout().is_v1() && !keys.contains(&default.archive_key(1)) {
+            return Ok(true);
+        }
+        let contents = Contents::read(&mirror.reader, &newest).await?;
+        let last = contents.ok().and_then(|mut it| it.archived.pop_last());
+        let times = BTreeSet::from_iter(last.iter().map(|(time, _)| time.as_str()));
+        Ok(!self.mentions_all(observed, &times).await?)
     }
 
     /// History files go only when they are merged into others. Returns one that went otherwise.

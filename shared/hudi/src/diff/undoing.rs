@@ -1,13 +1,13 @@
 //! The rollbacks and restores that can explain why the source no longer has an instant.
 
-use lakemirror_engine::Result;
 use lakemirror_engine::reader::read_all;
+use lakemirror_engine::{Reader, Result};
 
 use super::observation::Observation;
 use crate::table::instant::undo::Undo;
 use crate::table::instant::walk_file;
 use crate::table::state::TableState;
-use crate::table::timeline::{Action, Instant};
+use crate::table::timeline::{Action, Instant, Timeline};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -56,21 +56,20 @@ impl Undoing {
     }
 
     pub async fn read(source: &TableState, instant: &Instant) -> Result<Self> {
+        Self::read_in(&source.reader, source.timeline(), instant).await
+    }
+
+    /// For either side.
+    pub async fn read_in(table: &Reader, timeline: &Timeline, instant: &Instant) -> Result<Self> {
         let mut undo = Undo::default();
         for file in instant.plan().into_iter().chain(instant.completed()) {
             // A damaged file explains nothing; the other one may.
-            let _ = walk_file(&source.reader, &file.object.key, |path, leaf| {
-                undo.visit(path, leaf)
-            })
-            .await?;
+            let _ = walk_file(table, &file.object.key, |path, leaf| undo.visit(path, leaf)).await?;
         }
         Ok(Self {
             time: instant.id.time.clone(),
             action: instant.id.action.clone(),
-            progress: match (
-                instant.is_completed(),
-                source.timeline().is_running(instant),
-            ) {
+            progress: match (instant.is_completed(), timeline.is_running(instant)) {
                 (true, _) => Progress::Completed,
                 (false, true) => Progress::Running,
                 (false, false) => Progress::Abandoned,

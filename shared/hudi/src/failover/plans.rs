@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use lakemirror_engine::{Object, Result};
 
-use crate::table::instant::walk_file;
+use crate::table::instant::is_clustering;
 use crate::table::layout::METADATA_TABLE;
 use crate::table::state::TableState;
-use crate::table::timeline::{Action, Instant, InstantFile};
+use crate::table::timeline::{Action, InstantFile};
 
 /// Keys are relative to the data table.
 #[derive(Default)]
@@ -77,7 +77,7 @@ async fn doomed(table: &TableState, with_indexing: bool) -> Result<Vec<InstantFi
         let goes = match instant.id.action {
             Action::Clean | Action::Rollback | Action::Restore => is_pending,
             Action::ReplaceCommit => {
-                !instant.is_completed() && is_clustering(table, instant).await?
+                !instant.is_completed() && is_clustering(&table.reader, instant).await?
             }
             Action::Indexing => with_indexing && !instant.is_completed(),
             _ => false,
@@ -85,18 +85,4 @@ async fn doomed(table: &TableState, with_indexing: bool) -> Result<Vec<InstantFi
         files.extend(instant.pending().filter(|_| goes).cloned());
     }
     Ok(files)
-}
-
-/// Layout V1 calls it a replacecommit, as it does an overwrite.
-async fn is_clustering(table: &TableState, instant: &Instant) -> Result<bool> {
-    let mut is_clustering = instant
-        .pending()
-        .any(|file| file.name.action == Action::Clustering);
-    if let Some(plan) = instant.plan().filter(|_| !is_clustering) {
-        let _ = walk_file(&table.reader, &plan.object.key, |path, _| {
-            is_clustering |= path.first() == Some(&"clusteringPlan");
-        })
-        .await?;
-    }
-    Ok(is_clustering)
 }

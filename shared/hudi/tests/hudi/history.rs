@@ -407,6 +407,22 @@ async fn a_removal_that_follows_a_downgrade_costs_the_mirror_no_history() {
 }
 
 #[tokio::test]
+async fn a_removal_that_follows_an_upgrade_costs_the_mirror_no_history() {
+    let rig = Rig::new(Scope::Timeline);
+    let table = Writer::create(&rig, "", P6);
+    table.commits(2..=3);
+    rig.put(".hoodie/archived/.commits_.archive.1_1-0-1", "one");
+    rig.sync().await;
+    let before = rig.mirror();
+    (2..=3).for_each(|n| table.forget(n));
+    Writer::create(&rig, "", &p8()).commits(2..=3);
+    assert_eq!(rig.pass(Depth::Event).await.state, TableState::Behind);
+    rig.remove("");
+    rig.stops(TableState::Held).await;
+    assert_eq!(rig.mirror(), before);
+}
+
+#[tokio::test]
 async fn a_dead_archivers_parquet_explains_no_removal_after_a_downgrade() {
     let rig = Rig::new(Scope::Timeline);
     let table = Writer::create(&rig, "", &p8());

@@ -15,7 +15,9 @@ use super::files::Files;
 use crate::diff::RecordDiff;
 use crate::layout::{File, Tier};
 use crate::manifests::{Manifests, Root, refuse_external};
+use crate::metadata::Schema;
 use crate::names::{Branch, Chain, Item, Name};
+use crate::options;
 use crate::records::Records;
 
 const SAMPLED_FILES: usize = 8;
@@ -26,6 +28,7 @@ struct Increment<'a, 'r, 'm> {
     mirror: &'a mut Records<'r>,
     diff: &'a RecordDiff,
     heads: &'a [Name],
+    produces_changelogs: bool,
     manifests: &'a mut Manifests<'m>,
 }
 
@@ -33,6 +36,7 @@ struct Increment<'a, 'r, 'm> {
 pub async fn files(
     sides: &mut Comparison<'_>,
     manifests: &mut Manifests<'_>,
+    schema: &Schema,
 ) -> Result<Option<Files>> {
     let increment = Increment {
         context: sides.context,
@@ -40,6 +44,7 @@ pub async fn files(
         mirror: &mut sides.mirror,
         diff: &sides.diff,
         heads: &sides.heads,
+        produces_changelogs: options::produces_changelogs(schema),
         manifests,
     };
     increment.files().await
@@ -177,6 +182,10 @@ impl Increment<'_, '_, '_> {
             !reached.contains_key(key) && !loose.contains_key(key) && !file.external
         });
 
+        // With a producer, only a tag keeps such files, and a replaced one leaves them in the source.
+        if self.produces_changelogs && !appended.is_empty() {
+            return Ok(None);
+        }
         // What an expired changelog appended may still be live, which only all manifests can tell.
         // While the source has it, that does not matter.
         let Context { source, mirror, .. } = self.context;

@@ -190,7 +190,7 @@ async fn find_files(
     let readers = vec![context.source, context.mirror];
     let manifests = &mut Manifests::new(readers, Layout::of(&schema), context.scope);
     let found = match is_routine {
-        true => incremental::files(sides, manifests).await?,
+        true => incremental::files(sides, manifests, &schema).await?,
         false => None,
     };
     let mut files = match found {

@@ -9,6 +9,7 @@ impl Writer {
         self.rest();
         match word {
             "long-changelogs" => (self.retains_changelogs, self.makes_changelogs) = (true, false),
+            "producer" => self.makes_changelogs = true,
             "hive-names" => self.repeats_names = true,
             "append" => self.commit_change(MAIN, Change::Append),
             "overwrite" => self.commit_change(MAIN, Change::Overwrite),

@@ -191,6 +191,9 @@ stories! {
     a_commit_seen_only_after_a_downgrade_follows_those_seen_before: Table, retaining,
         ["version 9", "plain listing"],
         "create, commit, begin, begin, finish, wait, hurry, finish, downgrade";
+    an_overwrite_that_was_rolled_back_hides_no_gap: Table, crashing,
+        ["version 6", "short timeline", "plain listing"],
+        "create, commit, overwrite, wait, hurry, roll back, commit, commit, pause, archive";
     a_folder_that_goes_during_a_scan_brings_no_rows_back: Table, piecemeal,
         ["removed folders", "short timeline", "plain listing"],
         "hurry, create, commit, commit, commit, commit, as usual, drop a folder, hurry, commit, archive";

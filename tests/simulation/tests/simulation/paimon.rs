@@ -42,6 +42,14 @@ fn a_file_goes_with_the_changelog_that_added_it_once_the_source_has_deleted_it()
 }
 
 #[test]
+fn a_file_goes_with_its_changelog_though_a_replaced_tag_has_left_it_in_the_source() {
+    let story = "long-changelogs producer alter append overwrite expire tag overwrite expire \
+                 tag append expire append expire append";
+    let simulation = Simulation::new::<PaimonModel>(Scope::Table).telling(story);
+    simulation.run_all(0..400).unwrap();
+}
+
+#[test]
 fn files_of_one_name_arrive_in_each_partition() {
     tell("hive-names append tag append tag append tag append tag");
 }
