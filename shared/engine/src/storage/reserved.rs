@@ -23,7 +23,7 @@ const LEFT_AT: &str = "%Y%m%d%H%M%S%3f";
 pub const WORK: &str = ".lakemirror/work/";
 pub const REDO: &str = ".lakemirror/work/redo.json";
 /// Objects that are about to be copied to their keys.
-pub(crate) const DRAFTS: &str = ".lakemirror/work/drafts/";
+pub(crate) const DRAFTS: &str = ".lakemirror/drafts/";
 
 pub fn is_reserved(key: &str) -> bool {
     key.starts_with(FOLDER) || key.contains("/.lakemirror/")
