@@ -92,23 +92,17 @@ impl HistoryDiff {
         else {
             return Ok(false);
         };
-        let Some(newest) = former_history_keys(&mirror.reader, former).await?.pop() else {
-            return Ok(false);
-        };
-        // A downgrade writes its archives from the first on, and to the default folder whatever the
-        // properties say.
+        // A conversion may leave instants out, and yields no live history if the archives have a
+        // folder of their own. A downgrade writes them from the first on.
         let default = Layout::default_v1();
-        if source.layout().is_v1() && *source.layout() != default {
-            return Ok(false);
-        }
-        let keys = self.source_keys(observed).await?;
-        if keys.is_empty() || source.layout().is_v1() && !keys.contains(&default.archive_key(1)) {
-            return Ok(true);
-        }
-        let contents = Contents::read(&mirror.reader, &newest).await?;
-        let last = contents.ok().and_then(|mut it| it.archived.pop_last());
-        let times = BTreeSet::from_iter(last.iter().map(|(time, _)| time.as_str()));
-        Ok(!self.mentions_all(observed, &times).await?)
+        let is_lacking = match source.layout().is_v1() {
+            true => {
+                *source.layout() == default
+                    && !self.archives.source_keys.contains(&default.archive_key(1))
+            }
+            false => *former == default && self.source_keys(observed).await?.is_empty(),
+        };
+        Ok(is_lacking && !(former_history_keys(&mirror.reader, former).await?).is_empty())
     }
 
     /// History files go only when they are merged into others. Returns one that went otherwise.
