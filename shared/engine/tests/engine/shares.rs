@@ -85,6 +85,8 @@ async fn the_pass_waits_until_an_unanswered_copy_cannot_land() {
     rig.clock.advance(LEASE_MARGIN.as_secs());
     assert_eq!(second_looks(&rig, Outcome::Settled).await, 1);
     assert!(rig.mirror_has("toy/1"));
+    let record = rig.engine.state.table(&rig.subscription.mirror).await;
+    assert_eq!(record.unwrap().unwrap().state(), TableState::InSync);
 }
 
 #[tokio::test]

@@ -82,11 +82,11 @@ impl Reader {
         self.store.location().join(&self.folder)
     }
 
-    /// The full location of a key, for messages.
     pub fn abilities(&self) -> Abilities {
         self.store.abilities()
     }
 
+    /// The full location of a key, for messages.
     pub fn url(&self, key: &str) -> Location {
         self.location().join(key)
     }
