@@ -12,7 +12,7 @@ use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, S
 
 use crate::layout::Tier;
 use crate::names::{BRANCHES, Branch, Chain, Item, MANIFESTS, Name, split_branch};
-use crate::records::Records;
+use crate::records::{Records, parse_hint};
 use crate::step::Step;
 
 /// Apache Paimon tables in a file system catalog.
@@ -72,6 +72,15 @@ impl Format for Paimon {
 
     fn is_write_once(&self, key: &str) -> bool {
         crate::layout::is_file_key(key)
+    }
+
+    fn pointer_target(&self, key: &str, bytes: &[u8]) -> Option<String> {
+        let Name { branch, item } = Name::parse(key)?;
+        let (Item::Latest(chain) | Item::Earliest(chain)) = item else {
+            return None;
+        };
+        let target = branch.name(Item::Numbered(chain, parse_hint(bytes)?));
+        Some(target.to_string())
     }
 
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {

@@ -247,7 +247,7 @@ impl<'a> Records<'a> {
 
     /// The id in a loaded hint. Paimon too ignores a hint that it cannot parse.
     pub fn hint(&self, name: &Name) -> Option<u64> {
-        str::from_utf8(self.bytes(name)?).ok()?.trim().parse().ok()
+        parse_hint(self.bytes(name)?)
     }
 
     /// A snapshot below EARLIEST has expired in all but name, so its being broken is no news.
@@ -300,4 +300,9 @@ async fn list_steadily(reader: &Reader, folder: &str) -> Result<(BTreeMap<Name, 
         previous = Some(objects);
     }
     Ok((previous.unwrap_or_default(), false))
+}
+
+/// The id in a LATEST or EARLIEST file.
+pub fn parse_hint(bytes: &[u8]) -> Option<u64> {
+    str::from_utf8(bytes).ok()?.trim().parse().ok()
 }

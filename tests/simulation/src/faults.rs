@@ -14,6 +14,8 @@ pub struct Faults {
     pub page_size: usize,
     /// Copies are a download and an upload, as between a folder and a bucket.
     pub streams_copies: bool,
+    /// The same bytes get the same ETag. Otherwise no ETag repeats.
+    pub has_md5_etags: bool,
     pub settings: Settings,
     pub shares: bool,
     pub concurrency: usize,
@@ -42,6 +44,8 @@ pub struct Faults {
     pub unanswered: u64,
     /// A request hangs until the lease has expired.
     pub stall: u64,
+    /// A delete in the table does so, beside those that `stall` strikes.
+    pub stalled_delete: u64,
     pub state_error: u64,
     pub lost_checkpoint: u64,
     pub crash: u64,
@@ -85,6 +89,7 @@ impl Faults {
             failed_after_landing: rng.pick(&[0, 0, 50]),
             unanswered: rng.pick(&[0, 0, 20]),
             stall: rng.pick(&[0, 0, 0, 10]),
+            stalled_delete: 0,
             state_error: rng.pick(&[0, 0, 0, 40]),
             lost_checkpoint: rng.pick(&[0, 0, 200]),
             crash: rng.pick(&[0, 0, 100, 300]),
@@ -101,6 +106,7 @@ impl Faults {
             }),
             // By the last sweep, all that was kept has expired, or a part, or nothing.
             retention: (rng.percent(20)).then(|| Duration::from_secs(rng.pick(&[10, 135, 86_400]))),
+            has_md5_etags: rng.percent(70),
         }
     }
 
@@ -112,6 +118,7 @@ impl Faults {
                 "small pages" => self.page_size = self.page_size.min(9),
                 "crashes" => (self.crash, self.lost_checkpoint) = (300, 200),
                 "stalls" => (self.stall, self.streams_copies) = (40, false),
+                "late deletes" => (self.stalled_delete, self.streams_copies) = (300, false),
                 "retention" => self.retention = Some(Duration::from_secs(86_400)),
                 "small plans" => self.settings.files_per_plan = NonZeroUsize::MIN.saturating_add(2),
                 _ => {}

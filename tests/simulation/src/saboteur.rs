@@ -104,6 +104,10 @@ impl Format for TamperedFormat {
         self.honest.is_write_once(key)
     }
 
+    fn pointer_target(&self, key: &str, bytes: &[u8]) -> Option<String> {
+        self.honest.pointer_target(key, bytes)
+    }
+
     fn is_data(&self, key: &str) -> bool {
         self.honest.is_data(key)
     }

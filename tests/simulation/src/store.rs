@@ -10,7 +10,7 @@ use futures::channel::oneshot;
 use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
 use lakemirror_engine::{
     Condition, Location, Object, ReadStore, Result, Scope, Storage, Store, StoreError,
-    StoreErrorKind, Transfer,
+    StoreErrorKind, Transfer, reserved,
 };
 use tokio::time::sleep;
 
@@ -36,8 +36,16 @@ impl Process {
 
     /// Usually nothing; now and then, longer than the lease.
     pub fn stall(&self) -> Duration {
+        self.stall_at(if self.may_stall {
+            self.world.faults.stall
+        } else {
+            0
+        })
+    }
+
+    fn stall_at(&self, rate: u64) -> Duration {
         let world = &self.world;
-        if !(self.may_stall && world.strikes(world.faults.stall)) {
+        if !world.strikes(rate) {
             return Duration::ZERO;
         }
         world.trace(format_args!("#{} stalls", self.number));
@@ -110,6 +118,9 @@ impl FaultyStore {
         }
         let unanswered = world.strikes(world.faults.unanswered);
         let mut stall = self.process.stall();
+        if matches!(changes.first(), Some((_, Change::Delete(_)))) && !reserved::is_reserved(&key) {
+            stall = stall.max(self.process.stall_at(world.faults.stalled_delete));
+        }
         if unanswered {
             flight += world.millis(0..=25_000);
         } else if world.subscription.scope == Scope::Timeline

@@ -67,7 +67,7 @@ pub(crate) struct Ledger {
     pub wrote_after_lease: bool,
     /// The comparisons that passes queued for long after, each with when it is due.
     pub second_looks: Vec<(Vec<Trigger>, Instant)>,
-    /// How many writes removed kept data, which time alone can call for.
+    /// How many writes removed kept data or an outdated notice, which time alone can call for.
     pub expired: u64,
     pub keeping: Keeping,
     /// What the next invocation is deployed with.
@@ -112,7 +112,9 @@ impl World {
             },
             format,
             saboteur,
-            storage: MemoryStorage::new(clock.clone()).with_page_size(faults.page_size),
+            storage: MemoryStorage::new(clock.clone())
+                .with_page_size(faults.page_size)
+                .with_md5_etags(faults.has_md5_etags),
             state: MemoryState::default(),
             source: subscription.source.join(TABLE_FOLDER),
             mirror: subscription.mirror.join(TABLE_FOLDER),
@@ -217,7 +219,10 @@ impl World {
         let verdict = {
             let ledger = &mut *self.ledger();
             ledger.tally.writes += 1;
-            ledger.expired += u64::from(after.is_none() && key.starts_with(reserved::KEPT));
+            let is_over = |until| until <= self.clock.now();
+            let can_expire =
+                key.starts_with(reserved::KEPT) || reserved::notice_until(key).is_some_and(is_over);
+            ledger.expired += u64::from(after.is_none() && can_expire);
             let before = match &after {
                 Some(bytes) => ledger.mirror.insert(key.to_owned(), bytes.clone()),
                 None => ledger.mirror.remove(key),

@@ -85,6 +85,12 @@ pub trait Format: Send + Sync {
         })
     }
 
+    /// The object that `key` names if it holds `bytes`. It is needed only of a pointer that a plan
+    /// can move back to an object which is about to go.
+    fn pointer_target(&self, _key: &str, _bytes: &[u8]) -> Option<String> {
+        None
+    }
+
     /// What a stage of this format's plans does, stored ones included.
     fn step_kind(&self, _stage: &Stage) -> Option<StepKind> {
         None

@@ -11,10 +11,10 @@ use crate::problem::Result;
 use crate::storage::location::{Location, join_key};
 use crate::storage::store::{
     Condition, Download, ListRequest, Object, Page, ReadStore, Storage, Store, StoreError,
-    StoreErrorKind, StoreResult, Transfer,
+    StoreErrorKind, StoreResult, Transfer, md5_etag,
 };
 
-/// Buckets that behave as S3's do, except that every write gets a new ETag, as under KMS.
+/// Buckets that behave as S3's do. By default every write gets a new ETag, as under KMS.
 ///
 /// Clones share their contents. Every bucket exists.
 #[derive(Clone)]
@@ -29,25 +29,22 @@ struct Contents {
     /// By full location.
     objects: BTreeMap<String, Entry>,
     writes: u64,
+    has_md5_etags: bool,
 }
 
 #[derive(Clone)]
 struct Entry {
     bytes: Bytes,
-    serial: u64,
+    etag: String,
     modified: Time,
 }
 
 impl Entry {
-    fn etag(&self) -> String {
-        format!("\"{}\"", self.serial)
-    }
-
     fn object(&self, key: &str) -> Object {
         Object {
             key: key.to_owned(),
             size: self.bytes.len() as u64,
-            etag: self.etag(),
+            etag: self.etag.clone(),
             modified: self.modified,
         }
     }
@@ -56,12 +53,15 @@ impl Entry {
 impl Contents {
     fn insert(&mut self, url: String, bytes: Bytes, modified: Time) -> String {
         self.writes += 1;
+        let etag = match self.has_md5_etags {
+            true => md5_etag(&bytes),
+            false => format!("\"{}\"", self.writes),
+        };
         let entry = Entry {
             bytes,
-            serial: self.writes,
+            etag: etag.clone(),
             modified,
         };
-        let etag = entry.etag();
         self.objects.insert(url, entry);
         etag
     }
@@ -85,6 +85,12 @@ impl MemoryStorage {
             page_size: page_size.max(1),
             ..self
         }
+    }
+
+    /// Whether the same bytes get the same ETag, as under S3's default encryption.
+    pub fn with_md5_etags(self, has_md5_etags: bool) -> Self {
+        lock(&self.contents).has_md5_etags = has_md5_etags;
+        self
     }
 
     pub fn open(&self, root: &Location) -> Arc<dyn Store> {
@@ -142,7 +148,7 @@ struct MemoryStore {
 
 impl MemoryStore {
     fn original(&self, origin: &Location, from: &Transfer) -> StoreResult<Bytes> {
-        let pinned = |entry: &Entry| from.etag.as_ref().is_none_or(|etag| *etag == entry.etag());
+        let pinned = |entry: &Entry| from.etag.as_ref().is_none_or(|etag| *etag == entry.etag);
         let entry = self.storage.entry(origin, &from.key).filter(pinned);
         entry.map(|entry| entry.bytes).ok_or_else(|| {
             let object = join_key(&origin.to_string(), &from.key);
@@ -259,7 +265,7 @@ impl Store for MemoryStore {
     async fn delete(&self, key: &str, if_match: Option<&str>) -> StoreResult<()> {
         let url = url(&self.root, key);
         let mut contents = lock(&self.storage.contents);
-        let current = contents.objects.get(&url).map(Entry::etag);
+        let current = contents.objects.get(&url).map(|entry| entry.etag.clone());
         if current
             .zip(if_match)
             .is_some_and(|(current, wanted)| current != wanted)

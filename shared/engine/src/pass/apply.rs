@@ -8,6 +8,7 @@ use crate::mirror::marker::StoredMarker;
 use crate::mirror::ownership::Claim;
 use crate::pass::decide::{Action, Aim};
 use crate::pass::fan_out;
+use crate::pass::late_deletes::Wait;
 use crate::pass::stages::Landed;
 use crate::pass::table::{Pass, Tenant};
 use crate::pass::writer::Halt;
@@ -48,6 +49,7 @@ impl Pass<'_> {
                 return Ok(Next::Done);
             }
             Action::WithdrawShares(since) => return self.withdraw_shares(since).await,
+            Action::OutwaitDelete(wait) => return Ok(self.outwait_delete(wait)),
             Action::Apply(plan) => return self.apply(claim, *plan).await,
             Action::Mend(plan) => return self.mend(claim, *plan).await,
             Action::FinishRedo => {
@@ -173,7 +175,6 @@ impl Pass<'_> {
             self.store(claim).await?;
             self.finish_redo(claim).await?;
         }
-        self.writer.discard_drafts().await?;
         self.checkpoint.cursor = plan.cursor.clone();
         self.checkpoint.handing_out = None;
         Ok(Landed::All)
@@ -192,6 +193,16 @@ impl Pass<'_> {
             ..Plan::default()
         });
         Ok(Next::Recheck(reason, POLL))
+    }
+
+    fn outwait_delete(&mut self, Wait { reason, pause }: Wait) -> Next {
+        // The cursor cannot know whether the delete lands.
+        self.checkpoint.interrupted = true;
+        self.note(&Plan {
+            progress: Some(reason.clone()),
+            ..Plan::default()
+        });
+        Next::Recheck(reason, pause)
     }
 
     /// Records what `status` shows while the plan is applied.

@@ -6,6 +6,7 @@ use crate::format::{Context, Depth, Scope};
 use crate::mirror::marker::{Marker, Phase, StoredMarker};
 use crate::mirror::ownership::Claim;
 use crate::pass::fan_out;
+use crate::pass::late_deletes::Wait;
 use crate::pass::retire::Clearing;
 use crate::pass::table::{Pass, Tenant};
 use crate::problem::{Problem, ProblemKind, Result};
@@ -23,6 +24,7 @@ pub(super) enum Action {
     AwaitTable,
     /// Withdraw the shares that were handed out since then, and wait for those under way.
     WithdrawShares(Time),
+    OutwaitDelete(Wait),
     FinishRedo,
     /// Keep the mirror's metadata as a generation.
     Retire(Vec<Stage>),
@@ -34,6 +36,7 @@ pub(super) enum Action {
 
 impl Pass<'_> {
     pub async fn decide(&mut self, aim: Aim) -> Result<(Claim, Action)> {
+        let endangered = self.endangered_copies().await?;
         self.marker_read = self.now();
         // A table in sync almost always has a routine marker: plan beside reading it.
         let early_plan = async {
@@ -79,6 +82,11 @@ impl Pass<'_> {
                 self.follow(&claim, early_plan).await?
             }
         };
+        if let Action::Apply(plan) = &action
+            && let Some(wait) = self.wait_for(plan, endangered).await?
+        {
+            return Ok((claim, Action::OutwaitDelete(wait)));
+        }
         Ok((claim, action))
     }
 

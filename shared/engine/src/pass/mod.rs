@@ -3,6 +3,7 @@
 mod apply;
 mod decide;
 mod fan_out;
+mod late_deletes;
 pub mod lease;
 mod preview;
 mod retention;

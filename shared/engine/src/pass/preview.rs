@@ -40,7 +40,7 @@ impl Pass<'_> {
                     preview.promoted = true;
                     break;
                 }
-                Action::AwaitTable => break,
+                Action::AwaitTable | Action::OutwaitDelete(_) => break,
                 Action::WithdrawShares(_) => {
                     (self.checkpoint.handing_out, self.checkpoint.sharing) = (None, false);
                     continue;

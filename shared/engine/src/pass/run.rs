@@ -100,7 +100,10 @@ impl Pass<'_> {
             return Ok(());
         }
         for again in 1..=DIRTY_ROUNDS {
-            let mut ended = self.take_over_and_converge().await;
+            let mut ended = match again {
+                1 => self.take_over_and_converge().await,
+                _ => self.converge().await,
+            };
             if has_compared(&ended) {
                 self.depth = Depth::Event;
                 if let Some(resync) = &resync {
@@ -162,9 +165,7 @@ impl Pass<'_> {
     }
 
     async fn take_over_and_converge(&mut self) -> Result<Next, Halt> {
-        if self.checkpoint.interrupted {
-            self.writer.revoke_drafts().await?;
-        }
+        self.take_over().await?;
         self.converge().await
     }
 

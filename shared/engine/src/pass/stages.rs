@@ -11,7 +11,7 @@ use crate::mirror::marker::Marker;
 use crate::mirror::ownership::Claim;
 use crate::pass::retention::SLICE;
 use crate::pass::table::Pass;
-use crate::pass::writer::Halt;
+use crate::pass::writer::{Halt, is_delete};
 use crate::problem::{Problem, Result};
 
 /// Round trips of keeping between two looks at the clock.
@@ -38,7 +38,12 @@ impl Pass<'_> {
     ) -> Result<Landed, Halt> {
         let (mut looked, mut next_look) = (self.now(), None);
         let is_replica = self.request.subscription.scope == Scope::Table;
+        let mut has_given_notice = false;
         for wave in waves(stages) {
+            if !has_given_notice && wave.iter().flat_map(|it| &it.writes).any(is_delete) {
+                self.writer.give_notice(stages).await?;
+                has_given_notice = true;
+            }
             if wave.iter().any(|stage| self.needs_care(stage)) {
                 for stage in wave {
                     let landed = self.apply_alone(claim, stage, generation, seen, &mut looked);
@@ -67,6 +72,7 @@ impl Pass<'_> {
             }
             next_look = next_look.filter(|_| seen.is_none());
         }
+        self.writer.discard_drafts().await?;
         Ok(Landed::All)
     }
 

@@ -8,7 +8,7 @@ use crate::engine::{Budget, Engine, Request};
 use crate::format::cursor::Cursor;
 use crate::format::{Context, Depth, Format, Scope};
 use crate::pass::lease::Holder;
-use crate::pass::writer::Writer;
+use crate::pass::writer::{LateDeletes, Writer};
 use crate::problem::{Problem, Result};
 use crate::state::checkpoint::{CHECKPOINT_VERSION, Checkpoint, TableState};
 use crate::state::{Resync, TableRecord};
@@ -58,6 +58,7 @@ pub(super) struct Pass<'a> {
     pub invocation: Invocation,
     /// See [`Context::missing`].
     pub missing: BTreeSet<String>,
+    pub late_deletes: LateDeletes,
     pub warnings: Vec<Problem>,
     pub oldest_change: Option<Time>,
     pub backfill: bool,
@@ -105,6 +106,7 @@ impl<'a> Pass<'a> {
             marker_read: engine.clock.now(),
             invocation: Invocation::default(),
             missing: BTreeSet::new(),
+            late_deletes: LateDeletes::default(),
             warnings: Vec::new(),
             oldest_change: None,
             backfill: false,

@@ -94,6 +94,9 @@ pub struct Checkpoint {
     /// queued yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub owes_second_look: bool,
+    /// The mirror holds an earlier holder's notice of deletes that may still land.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_late_deletes: bool,
     #[serde(skip_serializing_if = "Scrubs::is_empty")]
     pub scrubs: Scrubs,
     /// `None` for a replica that has never had a retention.

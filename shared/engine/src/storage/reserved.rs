@@ -18,11 +18,11 @@ pub const KEPT: &str = ".lakemirror/kept/";
 pub const PURGES: &str = ".lakemirror/purges/";
 /// In the destination of a restore, until that is finished.
 pub const RESTORING: &str = ".lakemirror/restoring/";
-const LEFT_AT: &str = "%Y%m%d%H%M%S%3f";
+const MOMENT: &str = "%Y%m%d%H%M%S%3f";
 /// The redo plan and what it needs; emptied when the plan is finished.
 pub const WORK: &str = ".lakemirror/work/";
 pub const REDO: &str = ".lakemirror/work/redo.json";
-/// Objects that are about to be copied to their keys.
+/// Objects that are about to be copied to their keys, and notices of deletes.
 pub(crate) const DRAFTS: &str = ".lakemirror/drafts/";
 
 pub fn is_reserved(key: &str) -> bool {
@@ -38,7 +38,7 @@ pub fn aside(generation: u32, object: &Transfer) -> String {
 /// time of its original.
 pub(crate) fn kept(generation: u32, object: &Transfer, left: Time) -> String {
     let start = kept_prefix(generation, object);
-    format!("{start}{}", left.format(LEFT_AT))
+    format!("{start}{}", left.format(MOMENT))
 }
 
 /// What every kept copy of these bytes starts with.
@@ -49,7 +49,11 @@ pub(crate) fn kept_prefix(generation: u32, object: &Transfer) -> String {
 /// When an object under [`KEPT`] left the table.
 pub fn left_at(kept: &str) -> Option<Time> {
     let (_, digits) = kept.strip_prefix(KEPT)?.rsplit_once('-')?;
-    let time = chrono::NaiveDateTime::parse_from_str(digits, LEFT_AT);
+    parse_moment(digits)
+}
+
+fn parse_moment(digits: &str) -> Option<Time> {
+    let time = chrono::NaiveDateTime::parse_from_str(digits, MOMENT);
     Some(time.ok()?.and_utc())
 }
 
@@ -74,6 +78,18 @@ pub(crate) fn staged(key: &str) -> String {
 
 pub(crate) fn draft(key: &str) -> String {
     format!("{DRAFTS}{}~draft", encode(key))
+}
+
+/// Where deletes are listed that can land `until` then.
+pub(crate) fn notice(until: Time, author: &str) -> String {
+    let (until, author) = (until.format(MOMENT), short_digest(author));
+    format!("{DRAFTS}{until}-{author}~notice")
+}
+
+/// `None` for what is no notice.
+pub fn notice_until(key: &str) -> Option<Time> {
+    let name = key.strip_prefix(DRAFTS)?.strip_suffix("~notice")?;
+    parse_moment(name.split_once('-')?.0)
 }
 
 pub(crate) fn deferred(name: &str) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
+use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
@@ -43,6 +44,11 @@ impl Object {
     pub fn is_folder_marker(&self) -> bool {
         self.key.is_empty() || self.key.ends_with('/') || self.key.ends_with("_$folder$")
     }
+}
+
+/// The ETag that S3 gives these bytes, unless they come in parts or are encrypted by KMS.
+pub(crate) fn md5_etag(bytes: &[u8]) -> String {
+    format!("\"{}\"", hex::encode(Md5::digest(bytes)))
 }
 
 /// An object to copy.

@@ -1,5 +1,6 @@
 //! The engine's own rules, on a toy format.
 
+mod late_deletes;
 mod rig;
 mod scrubs;
 mod second_look;

@@ -95,7 +95,10 @@ impl Format for Toy {
             plan.stages
                 .together("data", copies.into_iter().map(Write::Copy));
         } else if context.intent() == Intent::AcceptLosses {
-            let lost = data.iter().filter(|pair| pair.source.is_none());
+            let lost = data
+                .iter()
+                .chain(&metadata)
+                .filter(|pair| pair.source.is_none());
             plan.stages
                 .together("lost", lost.map(|pair| Write::delete(&pair.key)));
         }

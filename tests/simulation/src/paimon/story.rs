@@ -15,6 +15,7 @@ impl Writer {
             "overwrite" => self.commit_change(MAIN, Change::Overwrite),
             "expire" => self.expire_oldest(1),
             "tag" => self.tag(),
+            "roll-back" => self.roll_back(),
             "branch" => self.create_branch(),
             "append-to-branch" => self.commit_change(BRANCH, Change::Append),
             "alter" => self.add_schema(MAIN),

@@ -117,7 +117,7 @@ impl Writer {
     }
 
     /// To a snapshot, or to a tag, whose snapshot may have expired.
-    fn roll_back(&mut self) {
+    pub fn roll_back(&mut self) {
         let main = self.line(MAIN);
         let mut targets = main.retained();
         targets.extend(main.tags.values().cloned());

@@ -29,6 +29,15 @@ fn scope_timeline_keeps_its_promises_when_writes_outlive_their_lease() {
     stalling.run_all(0..1000).unwrap();
 }
 
+#[test]
+fn a_rollback_does_not_point_at_a_snapshot_whose_delete_may_still_land() {
+    let simulation = Simulation::new::<PaimonModel>(Scope::Timeline)
+        .stressing(&["late deletes"])
+        .adjust_faults(|faults| faults.stalled_delete = 700)
+        .telling("append tag append append append expire expire roll-back append");
+    simulation.run_all(0..1000).unwrap();
+}
+
 const WIPED_BRANCH: &str = "append tag branch append-to-branch wipe";
 
 fn tell(story: &'static str) {

@@ -10,17 +10,16 @@ use bytes::Bytes;
 
 use super::send::Late;
 use super::{Halt, Writer};
-use crate::format::plan::Write;
 use crate::storage::location::Service;
 use crate::storage::reserved;
 use crate::storage::store::{Condition, Transfer};
 
-/// The keys of the drafts that this writer has made, and not yet removed.
+/// The keys of the drafts and notices that this writer has made, and not yet removed.
 #[derive(Default)]
 pub(super) struct Drafts(Mutex<BTreeSet<String>>);
 
 impl Drafts {
-    fn keys(&self) -> MutexGuard<'_, BTreeSet<String>> {
+    pub fn keys(&self) -> MutexGuard<'_, BTreeSet<String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -33,22 +32,13 @@ impl Writer<'_> {
         self.drafts = (is_s3 && self.budget.lease.expires.is_some()).then(Drafts::default);
     }
 
-    /// Takes back the puts of every earlier holder of the lease.
-    pub(crate) async fn revoke_drafts(&self) -> Result<(), Halt> {
-        match self.drafts {
-            Some(_) => self.clear(reserved::DRAFTS).await,
-            None => Ok(()),
-        }
-    }
-
     /// Removes this writer's drafts. That waits for the end of a plan, so as to delay no commit.
     pub(crate) async fn discard_drafts(&self) -> Result<(), Halt> {
         let made = self
             .drafts
             .as_ref()
             .map(|it| std::mem::take(&mut *it.keys()));
-        let deletes = Vec::from_iter(made.into_iter().flatten().map(Write::delete));
-        self.apply(&deletes, 0).await
+        self.remove_own(made.into_iter().flatten()).await
     }
 
     pub(super) async fn put_revocably(

@@ -4,6 +4,7 @@ mod copy;
 mod drafts;
 mod halt;
 mod keep;
+mod notices;
 mod parts;
 mod place;
 mod send;
@@ -30,6 +31,7 @@ use crate::storage::reader::Reader;
 use crate::storage::reserved;
 use crate::storage::store::{Condition, ReadStore, Store, Transfer};
 pub use halt::Halt;
+pub(crate) use notices::{LateDeletes, is_delete};
 use send::{Late, Unanswered};
 
 const STORED_STAGES_LIMIT: u64 = 256 << 20;
@@ -299,15 +301,14 @@ impl<'a> Writer<'a> {
 
     /// Removes what a finished redo plan needed.
     pub async fn clear_work(&self) -> Result<(), Halt> {
-        self.clear(reserved::WORK).await
+        let leftovers = self.reader().objects(reserved::WORK).await?;
+        self.remove_own(leftovers.into_iter().map(|it| it.key))
+            .await
     }
 
-    async fn clear(&self, folder: &str) -> Result<(), Halt> {
-        let leftovers = self.reader().objects(folder).await?;
-        let deletes: Vec<Write> = leftovers
-            .into_iter()
-            .map(|object| Write::delete(object.key))
-            .collect();
+    /// Removes objects under `.lakemirror/`.
+    async fn remove_own(&self, keys: impl IntoIterator<Item = String>) -> Result<(), Halt> {
+        let deletes: Vec<Write> = keys.into_iter().map(Write::delete).collect();
         self.apply(&deletes, 0).await
     }
 

@@ -184,3 +184,28 @@ fn no_second_look_after_a_stalled_pass() {
     };
     assert_caught(dropped_branch(), saboteur, &["is left over"]);
 }
+
+#[test]
+fn a_late_delete_that_is_not_waited_out() {
+    let paimon = |story| {
+        let simulation = Simulation::new::<PaimonModel>(Scope::Timeline);
+        simulation.stressing(&["late deletes"]).telling(story)
+    };
+    let hudi = timeline()
+        .stressing(&["version 6", "late deletes"])
+        .telling("create, commit, commit, wait, upgrade, wait, downgrade, commit");
+    for (honest, symptom) in [
+        (hudi, "lost without a cause"),
+        (
+            paimon("append tag append expire roll-back append"),
+            "LATEST points at",
+        ),
+        (
+            paimon("append tag branch append-to-branch drop-branch branch append-to-branch"),
+            "lacks its own",
+        ),
+    ] {
+        honest.run_all(0..300).unwrap();
+        assert_caught(honest, Careless::HidesNotices, &[symptom]);
+    }
+}

@@ -112,6 +112,8 @@ pub enum Careless {
     IgnoresConditions,
     /// It lists no drafts, so that none is revoked.
     HidesDrafts,
+    /// It lists no notices, so that no delete is waited out.
+    HidesNotices,
     /// It reports success for a copy whose data file is gone.
     SkipsMissingFiles,
     /// It reports success for a copy of a leaving file, and makes none.
@@ -156,9 +158,11 @@ impl ReadStore for Wrapped<dyn Store> {
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
         let mut page = self.0.list(request).await?;
-        if self.1 == Careless::HidesDrafts {
-            page.objects.retain(|it| !it.key.ends_with("~draft"));
-        }
+        page.objects.retain(|it| match self.1 {
+            Careless::HidesDrafts => !it.key.ends_with("~draft"),
+            Careless::HidesNotices => !it.key.ends_with("~notice"),
+            _ => true,
+        });
         Ok(page)
     }
 

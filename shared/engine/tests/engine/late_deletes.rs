@@ -1,0 +1,88 @@
+//! A table waits for a delete that got no answer only if the source has made its file again.
+
+use std::time::Duration;
+
+use lakemirror_engine::{Budget, Depth, Outcome, Report, Request, Scope, TableState};
+use tokio::time::sleep;
+
+use crate::rig::Rig;
+use crate::sky::{Fate, Sky};
+
+const KEY: &str = "toy/2";
+
+async fn invoke(rig: &Rig) -> Report {
+    let now = rig.engine.clock.now();
+    let after = |seconds| now + Duration::from_secs(seconds);
+    let budget = Budget::until(now.to_string(), after(90), after(120));
+    // The toy format removes nothing at a lesser depth.
+    let request = Request::new(&rig.subscription, &rig.table, Depth::Resync);
+    rig.engine.pass(&request, &budget).await
+}
+
+/// The delete of `KEY` got no answer a minute ago, and has not landed.
+async fn after_an_unanswered_delete() -> Rig {
+    let mut rig = Rig::new();
+    rig.subscription.scope = Scope::Timeline;
+    rig.storage.insert(&rig.subscription.source, KEY, "");
+    rig.pass(Depth::Full).await;
+    rig.storage.remove(&rig.subscription.source, KEY);
+    Sky::over(&mut rig, |key, since| {
+        match key == KEY && since.as_secs() < 10 {
+            true => Fate::Unanswered,
+            false => Fate::Lands,
+        }
+    });
+    assert_eq!(invoke(&rig).await.checkpoint.state, TableState::Behind);
+    sleep(Duration::from_secs(60)).await;
+    rig
+}
+
+fn notices(rig: &Rig) -> usize {
+    let mirror = rig.storage.contents(&rig.subscription.mirror);
+    mirror.keys().filter(|it| it.ends_with("~notice")).count()
+}
+
+/// The lease ran for 150 s, and a request is refused after 15 minutes.
+async fn assert_waits_it_out(rig: &Rig) {
+    rig.storage.insert(&rig.subscription.source, KEY, "");
+    rig.storage.insert(&rig.subscription.source, "toy/3", "");
+    let mut report = invoke(rig).await;
+    while let Outcome::Unfinished(pause) = report.outcome {
+        assert_eq!(report.checkpoint.state, TableState::Behind);
+        assert_eq!(
+            report.checkpoint.progress.unwrap(),
+            "toy/2 is needed again, and an interrupted pass's delete of it can land until \
+             2027-01-15 08:17:30 UTC"
+        );
+        assert!(!rig.mirror_has("toy/3"));
+        sleep(pause).await;
+        report = invoke(rig).await;
+    }
+    assert_eq!(rig.engine.clock.now().format("%R").to_string(), "08:17");
+    assert_eq!(report.checkpoint.state, TableState::InSync);
+    assert!(rig.mirror_has(KEY) && rig.mirror_has("toy/3"));
+    assert_eq!(notices(rig), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_came_back_before_it_went() {
+    assert_waits_it_out(&after_an_unanswered_delete().await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_came_back_after_another_pass_removed_it() {
+    let rig = after_an_unanswered_delete().await;
+    assert_eq!(invoke(&rig).await.checkpoint.state, TableState::InSync);
+    assert!(!rig.mirror_has(KEY));
+    assert_waits_it_out(&rig).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_commits_do_not_wait() {
+    let rig = after_an_unanswered_delete().await;
+    rig.storage.insert(&rig.subscription.source, "toy/3", "");
+    assert_eq!(invoke(&rig).await.checkpoint.state, TableState::InSync);
+    assert!(rig.mirror_has("toy/3"));
+    // The notice of the delete that was answered has gone.
+    assert_eq!(notices(&rig), 1);
+}
