@@ -16,8 +16,10 @@ use crate::diff::TimelineCursor;
 use crate::step::Step;
 use crate::table::data_file::DataFile;
 use crate::table::layout::{
-    INDEX_DEFINITIONS, META, METADATA_TABLE, PROPERTIES, PROPERTIES_BACKUP, VERSION_FILE, file_name,
+    INDEX_DEFINITIONS, Key, META, METADATA_TABLE, PROPERTIES, PROPERTIES_BACKUP, VERSION_FILE,
+    file_name,
 };
+use crate::table::properties::Properties;
 use crate::table::timeline::{InstantName, State};
 use crate::{activity, failover, past, plan, routing, verify};
 
@@ -91,6 +93,11 @@ impl Format for Hudi {
 
     fn is_write_once(&self, key: &str) -> bool {
         DataFile::parse(key).is_some()
+    }
+
+    fn points_at(&self, key: &str, bytes: &[u8], object: &str) -> bool {
+        let reads_it = |it: Properties| matches!(it.layout.classify(object), Key::Instant(_));
+        key == PROPERTIES && Properties::parse(bytes).is_ok_and(reads_it)
     }
 
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {

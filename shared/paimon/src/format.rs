@@ -74,13 +74,16 @@ impl Format for Paimon {
         crate::layout::is_file_key(key)
     }
 
-    fn pointer_target(&self, key: &str, bytes: &[u8]) -> Option<String> {
-        let Name { branch, item } = Name::parse(key)?;
-        let (Item::Latest(chain) | Item::Earliest(chain)) = item else {
-            return None;
+    fn points_at(&self, key: &str, bytes: &[u8], object: &str) -> bool {
+        let Some(Name {
+            branch,
+            item: Item::Latest(chain) | Item::Earliest(chain),
+        }) = Name::parse(key)
+        else {
+            return false;
         };
-        let target = branch.name(Item::Numbered(chain, parse_hint(bytes)?));
-        Some(target.to_string())
+        parse_hint(bytes)
+            .is_some_and(|id| branch.name(Item::Numbered(chain, id)).to_string() == object)
     }
 
     fn step_kind(&self, stage: &Stage) -> Option<StepKind> {

@@ -11,7 +11,7 @@ use lakemirror_simulation::{HudiModel, PaimonModel, Simulation, Tally};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USAGE: &str = "usage: lakemirror-simulation FORMAT timeline|table SEED|FIRST..END [--trace] [--stress WORD]...";
+const USAGE: &str = "usage: lakemirror-simulation FORMAT timeline|table SEED|FIRST..END [--trace] [--stress WORD]... [--story WORDS]";
 
 fn simulation(format: &str, scope: Scope) -> Option<Simulation> {
     match format {
@@ -31,15 +31,16 @@ fn seeds(text: &str) -> Option<Range<u64>> {
 fn parse(arguments: &[String]) -> Option<(Simulation, Range<u64>, bool)> {
     let ([format, scope, range], flags) = arguments.split_first_chunk()?;
     let (mut flags, mut traced, mut stressed) = (flags.iter(), false, Vec::<&str>::new());
+    let mut simulation = simulation(format, scope.parse().ok()?)?;
     while let Some(flag) = flags.next() {
         match flag.as_str() {
             "--trace" => traced = true,
             "--stress" => stressed.push(flags.next()?.clone().leak()),
+            "--story" => simulation = simulation.telling(flags.next()?.clone().leak()),
             _ => return None,
         }
     }
-    let simulation = simulation(format, scope.parse().ok()?)?.stressing(stressed.leak());
-    Some((simulation, seeds(range)?, traced))
+    Some((simulation.stressing(stressed.leak()), seeds(range)?, traced))
 }
 
 fn main() -> ExitCode {

@@ -104,8 +104,8 @@ impl Format for TamperedFormat {
         self.honest.is_write_once(key)
     }
 
-    fn pointer_target(&self, key: &str, bytes: &[u8]) -> Option<String> {
-        self.honest.pointer_target(key, bytes)
+    fn points_at(&self, key: &str, bytes: &[u8], object: &str) -> bool {
+        self.honest.points_at(key, bytes, object)
     }
 
     fn is_data(&self, key: &str) -> bool {

@@ -85,10 +85,10 @@ pub trait Format: Send + Sync {
         })
     }
 
-    /// The object that `key` names if it holds `bytes`. It is needed only of a pointer that a plan
-    /// can move back to an object which is about to go.
-    fn pointer_target(&self, _key: &str, _bytes: &[u8]) -> Option<String> {
-        None
+    /// Whether putting `bytes` at `key` makes readers count on `object`. It is needed only of a
+    /// pointer that a plan can turn back to what an earlier plan was about to remove.
+    fn points_at(&self, _key: &str, _bytes: &[u8], _object: &str) -> bool {
+        false
     }
 
     /// What a stage of this format's plans does, stored ones included.

@@ -73,8 +73,9 @@ impl Pass<'_> {
             match write {
                 Write::Put { key, bytes, .. } => {
                     needed.extend(late.endanger(key, Some(&md5_etag(bytes))));
-                    let target = self.format.pointer_target(key, bytes);
-                    needed.extend(target.and_then(|key| copies.remove_entry(&key)));
+                    let is_target =
+                        |copy: &String, _: &mut _| self.format.points_at(key, bytes, copy);
+                    needed.extend(copies.extract_if(.., is_target));
                 }
                 // The source's ETag does not say which one the copy gets.
                 Write::Copy(from) => needed.extend(late.endanger(&from.key, None)),

@@ -92,17 +92,38 @@ impl HistoryDiff {
         else {
             return Ok(false);
         };
-        // A conversion may leave instants out, and yields no live history if the archives have a
-        // folder of their own. A downgrade writes them from the first on.
-        let default = Layout::default_v1();
-        let is_lacking = match source.layout().is_v1() {
-            true => {
-                *source.layout() == default
-                    && !self.archives.source_keys.contains(&default.archive_key(1))
-            }
-            false => *former == default && self.source_keys(observed).await?.is_empty(),
+        // A conversion may leave instants out, so only its files tell. It yields no live history
+        // if the archives have a folder of their own.
+        let (default, is_downgrade) = (Layout::default_v1(), source.layout().is_v1());
+        let v1 = if is_downgrade {
+            source.layout()
+        } else {
+            former
         };
-        Ok(is_lacking && !(former_history_keys(&mirror.reader, former).await?).is_empty())
+        if *v1 != default {
+            return Ok(false);
+        }
+        let keys = self.source_keys(observed).await?;
+        let newest = match (keys.first(), is_downgrade) {
+            (None, _) => None,
+            (Some(_), true) if !keys.contains(&default.archive_key(1)) => None,
+            (Some(key), true) => source.reader.head(key).await?,
+            (Some(_), false) => source
+                .listed
+                .manifests
+                .get(&source.history_version())
+                .cloned(),
+        };
+        // The instants move first, so an older file is from an earlier time in this layout.
+        let moved = source.timeline().files().map(|it| it.object.modified).min();
+        if newest.is_some_and(|it| Some(it.modified) >= moved) {
+            return Ok(false);
+        }
+        let (original, own) = futures::try_join!(
+            former_history_keys(&source.reader, former),
+            former_history_keys(&mirror.reader, former)
+        )?;
+        Ok(!(original.is_empty() && own.is_empty()))
     }
 
     /// History files go only when they are merged into others. Returns one that went otherwise.

@@ -91,10 +91,11 @@ impl Observation {
             let (listed, view) = futures::try_join!(Listed::read(source, &layout), read_mirror)?;
             let (listed, too_new) =
                 relist_if_paged(source, &layout, listed, view.timeline()).await?;
+            let may_be_moving = !depth.is_resync() && may_be_moving(&layout, &listed, &view);
             let find_moved = async {
-                match depth.is_resync() {
-                    true => Ok(None),
-                    false => find_moved_file(source, &layout, &listed, &view).await,
+                match may_be_moving {
+                    true => moved_file(source, &layout, &listed, view.timeline()).await,
+                    false => Ok(None),
                 }
             };
             let (confirmed, moved_file, beside) = futures::join!(
@@ -111,9 +112,12 @@ impl Observation {
             // A manifest is written after its files, so one moment's listing has all that it names.
             let lists_history =
                 table.listed.snapshot && table.listed.manifests.contains_key(&after.1);
+            let is_steady = after == before || (after.0 == before.0 && lists_history);
+            // A change of layout may have ended, and left no moved file, before that was looked for.
+            let is_steady = is_steady && (!may_be_moving || table.is_current().await?);
             if *table.layout() != layout {
                 layout = table.layout().clone();
-            } else if after == before || (after.0 == before.0 && lists_history) {
+            } else if is_steady {
                 let observed = Self {
                     moved_file: moved_file?,
                     source: table,
@@ -137,23 +141,14 @@ impl Observation {
 
 /// Hudi moves instants to the other layout, file by file, before it changes the properties
 /// (`SevenToEightUpgradeHandler`). Meanwhile the old folder looks like a timeline with holes.
-async fn find_moved_file(
-    source: &Reader,
-    layout: &Layout,
-    listed: &Listed,
-    mirror: &MirrorState,
-) -> Result<Option<String>> {
+fn may_be_moving(layout: &Layout, listed: &Listed, mirror: &MirrorState) -> bool {
     let lacks = |instant: &Instant| lacks(listed, instant);
     let mirrored = mirror.timeline();
-    let may_be_moving = match layout {
+    match layout {
         Layout::V1 { .. } => listed.has_v2_folder,
         Layout::V2 { .. } => {
             !mirror.is_table() || mirrored.last_commit().is_none() || mirrored.iter().any(lacks)
         }
-    };
-    match may_be_moving {
-        true => moved_file(source, layout, listed, mirrored).await,
-        false => Ok(None),
     }
 }
 

@@ -7,6 +7,8 @@ use lakemirror_engine::Scope;
 use lakemirror_simulation::{Faults, HudiModel, Simulation};
 
 const SEEDS: u64 = 150;
+/// For a story whose fault needs a narrow timing.
+const MANY_SEEDS: u64 = 1000;
 
 /// Every event arrives, and a hurried stretch of the story fits into one batch of them.
 fn calm(faults: &mut Faults) {
@@ -57,26 +59,27 @@ fn retaining(faults: &mut Faults) {
     faults.retention = Some(Duration::from_secs(86_400));
 }
 
-/// The runner cannot replay a story, so a failure brings its trace.
-fn assert_holds(simulation: &Simulation) {
-    if let Err(failure) = simulation.run_all(0..SEEDS) {
+/// The runner cannot adjust the faults, so a failure brings its trace.
+fn assert_holds(simulation: &Simulation, seeds: u64) {
+    if let Err(failure) = simulation.run_all(0..seeds) {
         let trace = simulation.run(failure.seed, true).trace.join("\n");
         panic!("{trace}\nseed {}: {}", failure.seed, failure.violation);
     }
 }
 
 macro_rules! stories {
-    ($($name:ident: $scope:ident, $faults:ident, $table:expr, $story:literal;)*) => {$(
+    ($seeds:expr; $($name:ident: $scope:ident, $faults:ident, $table:expr, $story:literal;)*) => {$(
         #[test]
         fn $name() {
             let simulation = Simulation::new::<HudiModel>(Scope::$scope);
             let simulation = simulation.stressing(&$table).adjust_faults($faults);
-            assert_holds(&simulation.telling($story));
+            assert_holds(&simulation.telling($story), $seeds);
         }
     )*};
 }
 
 stories! {
+    SEEDS;
     an_appended_archive_is_copied_before_its_instants_leave: Timeline, calm,
         ["version 6", "appended archives", "short timeline"],
         "create, commit, archive, commit, wait, archive";
@@ -197,4 +200,23 @@ stories! {
     a_folder_that_goes_during_a_scan_brings_no_rows_back: Table, piecemeal,
         ["removed folders", "short timeline", "plain listing"],
         "hurry, create, commit, commit, commit, commit, as usual, drop a folder, hurry, commit, archive";
+}
+
+stories! {
+    MANY_SEEDS;
+    an_earlier_archive_does_not_pass_for_the_converted_history: Timeline, calm,
+        ["version 6", "short timeline"],
+        "create, commit, archive, upgrade, commit, commit, archive, wait, hurry, downgrade, dawdle, remove everything";
+    an_earlier_manifest_does_not_pass_for_the_converted_history: Timeline, calm,
+        ["version 9", "short timeline"],
+        "create, commit, archive, downgrade, commit, commit, archive, wait, hurry, upgrade, dawdle, remove everything";
+    a_layout_that_changes_back_and_forth_during_a_look_leaves_no_hole: Timeline, slow,
+        ["version 9", "short timeline"],
+        "create, commit, commit, downgrade, upgrade, downgrade";
+    an_upgrade_does_not_show_instants_whose_delete_may_still_land: Timeline, calm,
+        ["version 9", "short timeline", "late deletes"],
+        "create, commit, commit, wait, downgrade, wait, hurry, upgrade, commit, commit, commit, archive, archive";
+    a_history_that_the_mirror_never_saw_is_awaited_in_its_new_layout: Timeline, calm,
+        ["version 6", "short timeline"],
+        "create, commit, wait, hurry, commit, archive, upgrade, dawdle, remove everything";
 }
