@@ -116,6 +116,7 @@ impl Faults {
             match *word {
                 "slow requests" => self.slow_request = 100,
                 "small pages" => self.page_size = self.page_size.min(9),
+                "short pages" => self.short_page = 400,
                 "crashes" => (self.crash, self.lost_checkpoint) = (300, 200),
                 "stalls" => (self.stall, self.streams_copies) = (40, false),
                 "late deletes" => (self.stalled_delete, self.streams_copies) = (300, false),

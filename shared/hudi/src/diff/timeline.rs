@@ -53,8 +53,7 @@ impl TimelineDiff {
         let Some(removals) = Removals::find(observed, &mut history, may_wait).await? else {
             return Ok(None);
         };
-        // Archives are listed after the properties were read, and a new table uses their names again.
-        if may_wait && !history.archives.copies.is_empty() && !observed.source.is_current().await? {
+        if may_wait && !history.archives.copies.is_empty() && is_outrun(observed).await? {
             return Ok(None);
         }
         if may_wait && history.lacks_converted_history(observed).await? {
@@ -139,6 +138,15 @@ impl TimelineDiff {
         }
         Ok(())
     }
+}
+
+/// Archives are listed last. By then they may be a new table's, which uses their names again, or
+/// hold the first commits of a table that was listed without any.
+async fn is_outrun(observed: &Observation) -> Result<bool> {
+    let source = &observed.source;
+    let is_empty = source.timeline().last_commit().is_none();
+    Ok(!source.is_current().await?
+        || (is_empty && (!observed.is_complete() || source.has_moved().await?)))
 }
 
 fn check_losses(

@@ -89,6 +89,12 @@ impl TableState {
         Ok(now.is_some_and(|now| now.etag == read.etag))
     }
 
+    /// Whether its timeline has changed since it was listed.
+    pub async fn has_moved(&self) -> Result<bool> {
+        let now = Listed::read(&self.reader, self.layout()).await?;
+        Ok(now.digest != self.listed.digest)
+    }
+
     /// Whether every instant that was listed as completed is so still.
     pub async fn keeps_its_completions(&self) -> Result<bool> {
         let now = Listed::read(&self.reader, self.layout()).await?.timeline;

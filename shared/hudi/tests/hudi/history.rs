@@ -5,7 +5,7 @@ use std::time::Duration;
 use lakemirror_engine::{Checkpoint, Depth, ProblemKind, Scope, TableState, reserved};
 use lakemirror_test_support::{Op, Recording};
 
-use crate::reading::{PROPERTIES, timeline_files};
+use crate::reading::{METADATA, PROPERTIES, timeline_files};
 use crate::rig::{Rig, assert_order};
 use crate::writing::{HISTORY, P6, Writer, p8, t};
 
@@ -354,6 +354,36 @@ async fn a_manifest_that_never_became_live_goes_with_the_next_archival() {
     rig.event().await;
     assert!(!rig.mirror().contains_key(&format!("{HISTORY}manifest_3")));
     rig.assert_idle().await;
+}
+
+#[tokio::test]
+async fn commits_that_are_archived_during_the_first_copy_keep_their_files() {
+    let mut ops = Vec::from_iter(Recording::load("v6_cow").ops().cloned());
+    // A metadata table, or new properties, would have the pass look again anyway.
+    ops.retain(|op| !op.key().starts_with(METADATA) && !op.key().starts_with(PROPERTIES));
+    let first_commit = ops.iter().position(|op| op.key().ends_with(".commit"));
+    let (commit, after) = ops.split_at(first_commit.unwrap() + 1);
+    let rig_after = |ops: &[Op]| {
+        let rig = Rig::new(Scope::Table);
+        rig.put(PROPERTIES, P6);
+        (ops.iter()).for_each(|op| op.apply(rig.memory(), &rig.subscription.source));
+        rig
+    };
+    let undisturbed = rig_after(&ops);
+    undisturbed.sync().await;
+    for listings in 0.. {
+        let rig = rig_after(&[]);
+        rig.faults().tears_listings = true;
+        rig.faults().leaps = vec![(listings, commit.to_vec()), (listings + 1, after.to_vec())];
+        rig.pass(Depth::Full).await;
+        if !rig.faults().leaps.is_empty() {
+            return assert!(listings > 1);
+        }
+        rig.event().await;
+        let (mirror, wanted) = (rig.mirror(), undisturbed.mirror());
+        let lacking = Vec::from_iter(wanted.keys().filter(|it| !mirror.contains_key(*it)));
+        assert!(lacking.is_empty(), "after {listings} listings: {lacking:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

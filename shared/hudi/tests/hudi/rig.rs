@@ -12,6 +12,7 @@ use lakemirror_engine::state::{Controls, Resync};
 use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
 use lakemirror_engine::*;
 use lakemirror_hudi::Hudi;
+use lakemirror_test_support::Op;
 use tokio::sync::Notify;
 
 pub type Files = BTreeMap<String, Bytes>;
@@ -40,6 +41,10 @@ pub struct Faults {
     is_dead: bool,
     /// Each request takes [`ROUND_TRIP`].
     pub is_slow: bool,
+    /// No listing shows one moment, as in a folder.
+    pub tears_listings: bool,
+    /// The source's writer does each of these at once, after so many listings of `.hoodie/`.
+    pub leaps: Vec<(usize, Vec<Op>)>,
     log: Vec<String>,
 }
 
@@ -355,6 +360,19 @@ pub fn assert_order(writes: &[String], suffixes: &[&str]) {
 }
 
 impl Buckets {
+    fn leap_if_due(&self) {
+        let faults = &mut *self.faults.lock().unwrap();
+        let listings = faults
+            .log
+            .iter()
+            .filter(|it| *it == "LIST src .hoodie/")
+            .count();
+        let due = faults.leaps.extract_if(.., |(at, _)| *at <= listings);
+        for op in due.flat_map(|(_, ops)| ops) {
+            op.apply(&self.memory, &Location::s3("src", "t"));
+        }
+    }
+
     fn mirror_files(&self) -> Files {
         let mut files = self.memory.contents(&Location::s3("dst", "t"));
         files.retain(|key, _| !reserved::is_reserved(key) && !key.ends_with('/'));
@@ -406,6 +424,7 @@ impl Bucket {
         if self.buckets.faults.lock().unwrap().is_slow {
             tokio::time::sleep(ROUND_TRIP).await;
         }
+        self.buckets.leap_if_due();
         let result = request.await;
         let dies = {
             let faults = &mut *self.buckets.faults.lock().unwrap();
@@ -439,8 +458,10 @@ impl ReadStore for Bucket {
     }
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
-        self.send("LIST", &request.prefix, self.inner.list(request))
-            .await
+        let listing = self.send("LIST", &request.prefix, self.inner.list(request));
+        let mut page = listing.await?;
+        page.snapshot &= !self.buckets.faults.lock().unwrap().tears_listings;
+        Ok(page)
     }
 
     async fn head(&self, key: &str) -> StoreResult<Option<Object>> {

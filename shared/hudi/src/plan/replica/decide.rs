@@ -17,7 +17,6 @@ use super::{gone_files, scan, switch};
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::table::data_file::DataFile;
-use crate::table::listing::Listed;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Instant, InstantFile};
 use crate::table::{stale_logs, support};
@@ -167,10 +166,7 @@ async fn decide(
 /// Whether a timeline of the source has changed since it was observed.
 async fn has_moved(data: &TableDiff, metadata: Option<&TableDiff>) -> Result<bool> {
     let tables = [Some(data), metadata].into_iter().flatten();
-    let looks = tables.map(TableDiff::source).map(|source| async {
-        let now = Listed::read(&source.reader, source.layout()).await?;
-        Ok(now.digest != source.listed.digest)
-    });
+    let looks = tables.map(TableDiff::source).map(TableState::has_moved);
     Ok(read_all(Vec::from_iter(looks)).await?.contains(&true))
 }
 

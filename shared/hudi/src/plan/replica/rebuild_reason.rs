@@ -1,5 +1,6 @@
 //! Why no order of single instants can bring a replica up to its source.
 
+use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Problem, Result};
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ use super::table_diff::TableDiff;
 use crate::diff::Undoing;
 use crate::diff::continuity::Continuity;
 use crate::diff::lineage::may_be_another_empty_table;
-use crate::table::data_file::DataFile;
+use crate::table::data_file::{DataFile, is_partition_marker};
 use crate::table::files::{InstantFiles, data_objects};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile};
@@ -113,7 +114,12 @@ async fn has_files_before_its_first_commit(table: &TableDiff) -> Result<bool> {
     let mut objects = data_objects(None, &mirror.reader, None);
     let range = objects.range(ONE_PAGE).await?;
     let mut files = range.pairs.iter().filter_map(|it| DataFile::parse(&it.key));
-    Ok(files.any(|file| source.at(file.time).next().is_none()))
+    if files.any(|file| source.at(file.time).next().is_none()) {
+        return Ok(true);
+    }
+    let markers = range.pairs.iter().filter(|it| is_partition_marker(&it.key));
+    let originals = Vec::from_iter(markers.map(|it| table.source().reader.head(&it.key)));
+    Ok(read_all(originals).await?.contains(&None))
 }
 
 /// Below version 8, `CompactionAdminClient` renames the logs that were written since a plan back
