@@ -29,10 +29,12 @@ impl Pass<'_> {
     /// Takes back the puts that earlier holders of the lease left under way, and learns of their
     /// deletes.
     pub async fn take_over(&mut self) -> Result<(), Halt> {
-        if self.checkpoint.interrupted || self.checkpoint.has_late_deletes {
+        let is_in_doubt = self.checkpoint.interrupted || self.checkpoint.has_late_deletes;
+        if is_in_doubt && !self.has_taken_over {
             self.late_deletes = self.writer.take_over().await?;
             self.checkpoint.has_late_deletes = !self.late_deletes.is_empty();
         }
+        self.has_taken_over = true;
         Ok(())
     }
 

@@ -100,10 +100,7 @@ impl Pass<'_> {
             return Ok(());
         }
         for again in 1..=DIRTY_ROUNDS {
-            let mut ended = match again {
-                1 => self.take_over_and_converge().await,
-                _ => self.converge().await,
-            };
+            let mut ended = self.take_over_and_converge().await;
             if has_compared(&ended) {
                 self.depth = Depth::Event;
                 if let Some(resync) = &resync {

@@ -58,6 +58,8 @@ pub(super) struct Pass<'a> {
     pub invocation: Invocation,
     /// See [`Context::missing`].
     pub missing: BTreeSet<String>,
+    /// What earlier holders of the lease left is dealt with, so any drafts are this pass's own.
+    pub has_taken_over: bool,
     pub late_deletes: LateDeletes,
     pub warnings: Vec<Problem>,
     pub oldest_change: Option<Time>,
@@ -106,6 +108,7 @@ impl<'a> Pass<'a> {
             marker_read: engine.clock.now(),
             invocation: Invocation::default(),
             missing: BTreeSet::new(),
+            has_taken_over: false,
             late_deletes: LateDeletes::default(),
             warnings: Vec::new(),
             oldest_change: None,

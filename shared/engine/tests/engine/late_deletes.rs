@@ -19,13 +19,18 @@ async fn invoke(rig: &Rig) -> Report {
     rig.engine.pass(&request, &budget).await
 }
 
-/// The delete of `KEY` got no answer a minute ago, and has not landed.
-async fn after_an_unanswered_delete() -> Rig {
+async fn with_a_file_to_delete() -> Rig {
     let mut rig = Rig::new();
     rig.subscription.scope = Scope::Timeline;
     rig.storage.insert(&rig.subscription.source, KEY, "");
     rig.pass(Depth::Full).await;
     rig.storage.remove(&rig.subscription.source, KEY);
+    rig
+}
+
+/// The delete of `KEY` got no answer a minute ago, and has not landed.
+async fn after_an_unanswered_delete() -> Rig {
+    let mut rig = with_a_file_to_delete().await;
     Sky::over(&mut rig, |key, since| {
         match key == KEY && since.as_secs() < 10 {
             true => Fate::Unanswered,
@@ -85,4 +90,22 @@ async fn other_commits_do_not_wait() {
     assert!(rig.mirror_has("toy/3"));
     // The notice of the delete that was answered has gone.
     assert_eq!(notices(&rig), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_notice_that_could_not_be_removed_goes_in_the_next_round() {
+    let mut rig = with_a_file_to_delete().await;
+    Sky::over(&mut rig, |key, since| {
+        match key.ends_with("~notice") && since.as_secs() < 25 {
+            true => Fate::Refused,
+            false => Fate::Lands,
+        }
+    });
+    let event = async {
+        sleep(Duration::from_secs(1)).await;
+        invoke(&rig).await
+    };
+    let (report, _) = tokio::join!(invoke(&rig), event);
+    assert_eq!(report.checkpoint.state, TableState::InSync);
+    assert_eq!(notices(&rig), 0);
 }

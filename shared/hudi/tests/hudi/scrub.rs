@@ -98,6 +98,39 @@ async fn a_scrub_removes_no_superseded_file_of_a_source_that_is_losing_commits()
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_scrub_does_not_compare_an_empty_replica_with_the_next_table() {
+    for delay in 0..30 {
+        let rig = Rig::new(Scope::Table);
+        Writer::create(&rig, "", &p8());
+        rig.put("a/.hoodie_partition_metadata", "partitionDepth=1");
+        rig.sync().await;
+        rig.faults().is_slow = true;
+        let re_creation = async {
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            rig.remove("");
+            Writer::create(&rig, "", &format!("{}\n#again", p8()));
+        };
+        let (checkpoint, ()) = tokio::join!(rig.try_scrub(), re_creation);
+        let mended = checkpoint.scrubs.last.unwrap().mended;
+        assert_eq!(mended, 0, "after {delay} round trips");
+        rig.event().await;
+        assert_eq!(rig.mirror(), rig.source());
+    }
+}
+
+#[tokio::test]
+async fn the_marker_of_an_earlier_table_goes_before_the_first_commit() {
+    let rig = Rig::new(Scope::Table);
+    Writer::create(&rig, "", &p8());
+    rig.put("gone/.hoodie_partition_metadata", "partitionDepth=1");
+    rig.sync().await;
+    rig.remove("");
+    Writer::create(&rig, "", &p8()).commits([1]);
+    rig.event().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
 #[tokio::test]
 async fn change_data_that_no_commit_names_is_not_missed() {
     let rig = Rig::new(Scope::Table);

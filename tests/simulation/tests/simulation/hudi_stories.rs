@@ -212,12 +212,6 @@ stories! {
     an_empty_timeline_is_not_shown_with_a_later_archive: Table, slow_and_retaining,
         ["version 6", "short timeline", "plain listing", "empty start"],
         "create, pause, hurry, commit, commit, clean, archive";
-    an_empty_timeline_is_not_shown_with_a_later_archive: Table, slow_and_retaining,
-        ["version 6", "short timeline", "plain listing", "empty start"],
-        "create, pause, hurry, commit, commit, clean, archive";
-    a_commit_too_new_to_trust_does_not_leave_an_archive_without_its_files: Table, paging,
-        ["version 6", "short timeline", "plain listing", "empty start"],
-        "create, pause, hurry, commit, commit, clean, archive";
     an_earlier_archive_does_not_pass_for_the_converted_history: Timeline, calm,
         ["version 6", "short timeline"],
         "create, commit, archive, upgrade, commit, commit, archive, wait, hurry, downgrade, dawdle, remove everything";

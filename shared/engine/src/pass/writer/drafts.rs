@@ -14,7 +14,7 @@ use crate::storage::location::Service;
 use crate::storage::reserved;
 use crate::storage::store::{Condition, Transfer};
 
-/// The keys of the drafts and notices that this writer has made, and not yet removed.
+/// The keys of the drafts and notices that this writer may have made, and not yet removed.
 #[derive(Default)]
 pub(super) struct Drafts(Mutex<BTreeSet<String>>);
 
@@ -34,11 +34,12 @@ impl Writer<'_> {
 
     /// Removes this writer's drafts. That waits for the end of a plan, so as to delay no commit.
     pub(crate) async fn discard_drafts(&self) -> Result<(), Halt> {
-        let made = self
-            .drafts
-            .as_ref()
-            .map(|it| std::mem::take(&mut *it.keys()));
-        self.remove_own(made.into_iter().flatten()).await
+        if let Some(drafts) = &self.drafts {
+            let made = drafts.keys().clone();
+            self.remove_own(made).await?;
+            drafts.keys().clear();
+        }
+        Ok(())
     }
 
     pub(super) async fn put_revocably(
@@ -50,12 +51,12 @@ impl Writer<'_> {
         let drafts = self.drafts.as_ref();
         if let Some(drafts) = drafts.filter(|_| *condition != Condition::Always) {
             let draft = reserved::draft(key);
+            drafts.keys().insert(draft.clone());
             let from = Transfer {
                 key: self.outer(&draft),
                 size: bytes.len() as u64,
                 etag: Some(self.put(&draft, bytes.clone(), &Condition::Always).await?),
             };
-            drafts.keys().insert(draft);
             let to = self.outer(key);
             let copy = || self.mirror.copy_if(&from, &to, condition);
             if self.send(key, Late::Harmful, copy).await? {

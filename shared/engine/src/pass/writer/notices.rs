@@ -63,9 +63,8 @@ impl Writer<'_> {
         // One owner may take the lease twice, and must not replace the notice that it left.
         let author = format!("{} {}", lease.owner, self.engine.clock.now());
         let key = reserved::notice(expires + LONGEST_FLIGHT, &author);
-        self.store_stages(&key, &notice).await?;
-        drafts.keys().insert(key);
-        Ok(())
+        drafts.keys().insert(key.clone());
+        self.store_stages(&key, &notice).await
     }
 
     /// Takes back the puts of every earlier holder of the lease, and reads their notices.

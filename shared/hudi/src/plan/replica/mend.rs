@@ -70,6 +70,12 @@ pub(in crate::plan) async fn mend(
         // The next ordinary plan takes the replica's metadata table away.
         (None, _) => return Ok((plan, None)),
     };
+    // Without a commit, other properties may be another table's. An ordinary plan sorts that out.
+    let has_commits = standing.mirror.timeline().last_commit().is_some();
+    let has_same_properties = standing.mirror.file.fetched.bytes == original.file.fetched.bytes;
+    if losses == Losses::Hold && !has_commits && !has_same_properties {
+        return Ok((plan, None));
+    }
     let mut stages = Vec::new();
     if role == TableRole::Data && position.after.is_none() {
         mend_auxiliary(&mut stages, &standing, original, losses).await?;

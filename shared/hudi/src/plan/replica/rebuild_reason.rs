@@ -102,12 +102,12 @@ impl RebuildReason {
 }
 
 /// A rebuild that broke off may have left an earlier table's files. Readers would take them for
-/// committed as soon as the first commit shows.
+/// committed as soon as the first commit shows. New properties are a reason to look, too.
 async fn has_files_before_its_first_commit(table: &TableDiff) -> Result<bool> {
     let (source, mirror) = (table.source_timeline(), &table.observed.mirror);
     if table.is_metadata_table()
         || mirror.timeline().last_commit().is_some()
-        || source.last_commit().is_none()
+        || (source.last_commit().is_none() && !may_be_another_empty_table(&table.observed))
     {
         return Ok(false);
     }
