@@ -91,19 +91,19 @@ impl Observation {
             let (listed, view) = futures::try_join!(Listed::read(source, &layout), read_mirror)?;
             let (listed, too_new) =
                 relist_if_paged(source, &layout, listed, view.timeline()).await?;
-            let may_be_moving = !depth.is_resync() && may_be_moving(&layout, &listed, &view);
-            let find_moved = async {
-                match may_be_moving {
-                    true => moved_file(source, &layout, &listed, view.timeline()).await,
-                    false => Ok(None),
+            let list_other = async {
+                if depth.is_resync() || !may_be_moving(&layout, &listed, &view) {
+                    return None;
                 }
+                Some(Listed::read_with_properties(source, &layout.counterpart()).await)
             };
-            let (confirmed, moved_file, beside) = futures::join!(
+            let (confirmed, other, beside) = futures::join!(
                 confirmation(source, mirror, &layout),
-                find_moved,
+                list_other,
                 meanwhile(&listed, &view)
             );
             let (file, version_file) = confirmed?;
+            let (other, properties_then) = other.transpose()?.unzip();
             let table = TableState::new(source, role, file, listed, version_file);
             let after = (
                 Some(table.file.fetched.object.etag.clone()),
@@ -114,12 +114,18 @@ impl Observation {
                 table.listed.snapshot && table.listed.manifests.contains_key(&after.1);
             let is_steady = after == before || (after.0 == before.0 && lists_history);
             // A change of layout may have ended, and left no moved file, before that was looked for.
-            let is_steady = is_steady && (!may_be_moving || table.is_current().await?);
+            let is_steady = is_steady
+                && match properties_then {
+                    None => true,
+                    Some(Some(it)) if it.etag == table.file.fetched.object.etag => true,
+                    Some(_) => table.is_current().await?,
+                };
             if *table.layout() != layout {
                 layout = table.layout().clone();
             } else if is_steady {
                 let observed = Self {
-                    moved_file: moved_file?,
+                    moved_file: other
+                        .and_then(|it| moved_file(&it, &table.listed, view.timeline())),
                     source: table,
                     too_new,
                     mirror: view,
@@ -158,22 +164,16 @@ fn lacks(listed: &Listed, instant: &Instant) -> bool {
 }
 
 /// A file in the other layout's folder, of an instant that `listed` lacks.
-pub(crate) async fn moved_file(
-    source: &Reader,
-    layout: &Layout,
-    listed: &Listed,
-    mirrored: &Timeline,
-) -> Result<Option<String>> {
-    let other = Listed::read(source, &layout.counterpart()).await?.timeline;
+pub(crate) fn moved_file(other: &Listed, listed: &Listed, mirrored: &Timeline) -> Option<String> {
     let last_write = listed.timeline.files().map(|it| it.object.modified).max();
     // Instants in the other layout's folder that are older than the last write are leftovers.
     let is_recent = |file: &InstantFile| Some(file.object.modified) >= last_write;
-    let moved = other.iter().find(|instant| {
+    let moved = other.timeline.iter().find(|instant| {
         lacks(listed, instant)
             && (mirrored.get(&instant.id).is_some() || instant.files.iter().any(is_recent))
     });
     let file = moved.and_then(|instant| instant.files.last());
-    Ok(file.map(|file| file.object.key.clone()))
+    file.map(|file| file.object.key.clone())
 }
 
 /// Pages of a listing are no snapshot: an early one can show A pending, and a later one a B that

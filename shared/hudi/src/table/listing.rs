@@ -26,6 +26,14 @@ pub struct Listed {
 
 impl Listed {
     pub async fn read(table: &Reader, layout: &Layout) -> Result<Self> {
+        Ok(Self::read_with_properties(table, layout).await?.0)
+    }
+
+    /// A listing in layout V1 shows `hoodie.properties` too.
+    pub(crate) async fn read_with_properties(
+        table: &Reader,
+        layout: &Layout,
+    ) -> Result<(Self, Option<Object>)> {
         let request = match layout {
             // Instants start with a digit, which sorts after any number of archive files.
             Layout::V1 { .. } => ListRequest::delimited(META).after(format!("{META}0")),
@@ -41,6 +49,7 @@ impl Listed {
             snapshot: listing.snapshot,
             ..Self::default()
         };
+        let mut properties = None;
         for object in listing.objects {
             let key = layout.classify(&object.key);
             if !matches!(key, Key::Properties | Key::NotOurs) {
@@ -52,10 +61,11 @@ impl Listed {
                 Key::HistoryFile(_) => {
                     drop(listed.history_files.insert(object.key.clone(), object))
                 }
-                Key::Properties | Key::Archive(_) | Key::Version | Key::NotOurs => {}
+                Key::Properties => properties = Some(object),
+                Key::Archive(_) | Key::Version | Key::NotOurs => {}
             }
         }
-        Ok(listed)
+        Ok((listed, properties))
     }
 
     /// The live manifest's number, or 0. Without a readable `_version_` Hudi takes the highest.

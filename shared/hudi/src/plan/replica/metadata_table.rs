@@ -214,7 +214,8 @@ async fn observe_listed(
     if let Err(staleness) = check_freshness(data, &observed).await {
         // A downgrade may have begun with deltacommits that the mirror never had.
         let (table, mirrored) = (&observed.source, observed.mirror.timeline());
-        let moved = moved_file(&table.reader, table.layout(), &table.listed, mirrored).await?;
+        let other = Listed::read(&table.reader, &table.layout().counterpart()).await?;
+        let moved = moved_file(&other, &table.listed, mirrored);
         return match moved.filter(|_| may_wait) {
             Some(_) => Ok(Observed::Unfinished),
             None => Err(staleness),
