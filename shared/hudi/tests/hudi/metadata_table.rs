@@ -198,6 +198,29 @@ async fn an_async_index_is_mirrored_as_it_grows_and_offered_last() {
 }
 
 #[tokio::test]
+async fn an_index_keeps_the_files_that_the_source_loses_as_it_is_finished() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.data.begin(2, "indexing");
+    let placeholders = table.logs("record_index", &t(2), "0-0-0");
+    table.metadata.put_files(&placeholders);
+    table.list("files", "record_index");
+    follow(&rig).await;
+
+    let built = format!("record_index/record-index-0-0_0-1-1_{}.hfile", t(2));
+    table.metadata.write(2, "deltacommit", &[built]);
+    table.list("files,record_index", "");
+    rig.put(&table.data.key(2, "indexing"), "{}");
+    let whole = rig.source();
+    rig.remove(&format!("{METADATA}{}", placeholders[0]));
+    rig.remove(&format!(
+        "{METADATA}record_index/.hoodie_partition_metadata"
+    ));
+    rig.event().await;
+    assert_eq!(rig.mirror(), whole);
+}
+
+#[tokio::test]
 async fn an_index_goes_only_when_it_is_disabled_and_named_for_dropping() {
     for (is_enabled, is_named) in [(true, true), (true, false), (false, false), (false, true)] {
         let rig = Rig::new(Scope::Table);

@@ -209,6 +209,9 @@ stories! {
 
 stories! {
     MANY_SEEDS;
+    a_folder_that_is_dropped_just_after_a_clean_leaves_no_marker: Table, calm,
+        ["removed folders", "plain listing"],
+        "create, commit, overwrite, wait, hurry, clean, drop a folder";
     an_empty_timeline_is_not_shown_with_a_later_archive: Table, slow_and_retaining,
         ["version 6", "short timeline", "plain listing", "empty start"],
         "create, pause, hurry, commit, commit, clean, archive";

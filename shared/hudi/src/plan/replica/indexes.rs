@@ -9,7 +9,7 @@ use lakemirror_engine::{Cursor, Fetched, Object, Problem, Reader, Result, Stage,
 use super::cursor::set_unfinished_indexes;
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
-use crate::table::data_file::{is_data_path, logical_partition};
+use crate::table::data_file::{DataFile, is_data_path, is_partition_marker, logical_partition};
 use crate::table::files::InstantFiles;
 use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
 use crate::table::listing::Digest;
@@ -161,7 +161,7 @@ pub(super) async fn fill_new(
         let mut copies: BTreeMap<String, Object> =
             copies.into_iter().map(|it| (it.key.clone(), it)).collect();
         let mut writes = Vec::new();
-        for original in originals {
+        for original in &originals {
             let is_lacking = copies
                 .remove(&original.key)
                 .is_none_or(|copy| original.may_differ_from(&copy));
@@ -169,9 +169,12 @@ pub(super) async fn fill_new(
                 DataObject::File(file) => metadata.source().counts(&file),
                 kind => kind.is_always_copied(),
             };
-            writes.extend((is_lacking && is_wanted).then(|| Write::copy(&original)));
+            writes.extend((is_lacking && is_wanted).then(|| Write::copy(original)));
         }
         stages.add(Step::NewIndexFiles, writes);
+        if listed.available.contains(partition) {
+            copies.retain(|key, _| !may_be_of_this_index(key, &originals));
+        }
         // What is left went with an earlier index of this name.
         stages.add(
             Step::RemoveDroppedIndex,
@@ -180,4 +183,14 @@ pub(super) async fn fill_new(
     }
     set_unfinished_indexes(cursor, unfinished);
     Ok(metadata.nest(stages))
+}
+
+/// Whether a finished index that has `files` may have lost this one. If a clean or a rollback took
+/// it, that instant's plan removes the copy.
+fn may_be_of_this_index(key: &str, files: &[Object]) -> bool {
+    let times = files
+        .iter()
+        .filter_map(|it| Some(DataFile::parse(&it.key)?.time));
+    let oldest = times.min();
+    is_partition_marker(key) || DataFile::parse(key).is_some_and(|it| Some(it.time) >= oldest)
 }
