@@ -120,9 +120,12 @@ impl Observation {
                     Some(Some(it)) if it.etag == table.file.fetched.object.etag => true,
                     Some(_) => table.is_current().await?,
                 };
+            // If every trusted commit was archived between two listings, the table would seem empty.
+            let is_outrun =
+                table.timeline().last_commit().is_none() && too_new.iter().next().is_some();
             if *table.layout() != layout {
                 layout = table.layout().clone();
-            } else if is_steady {
+            } else if is_steady && !is_outrun {
                 let observed = Self {
                     moved_file: other
                         .and_then(|it| moved_file(&it, &table.listed, view.timeline())),

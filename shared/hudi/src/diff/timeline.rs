@@ -53,7 +53,7 @@ impl TimelineDiff {
         let Some(removals) = Removals::find(observed, &mut history, may_wait).await? else {
             return Ok(None);
         };
-        if may_wait && !history.archives.copies.is_empty() && is_outrun(observed).await? {
+        if may_wait && !history.archives.copies.is_empty() && is_outrun(&observed.source).await? {
             return Ok(None);
         }
         if may_wait && history.lacks_converted_history(observed).await? {
@@ -142,11 +142,9 @@ impl TimelineDiff {
 
 /// Archives are listed last. By then they may be a new table's, which uses their names again, or
 /// hold the first commits of a table that was listed without any.
-async fn is_outrun(observed: &Observation) -> Result<bool> {
-    let source = &observed.source;
+async fn is_outrun(source: &TableState) -> Result<bool> {
     let is_empty = source.timeline().last_commit().is_none();
-    Ok(!source.is_current().await?
-        || (is_empty && (!observed.is_complete() || source.has_moved().await?)))
+    Ok(!source.is_current().await? || (is_empty && source.has_moved().await?))
 }
 
 fn check_losses(
