@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lakemirror_engine::{Budget, Depth, Outcome, Report, Request, Scope, TableState};
+use lakemirror_engine::{Depth, Outcome, Report, Scope, TableState};
 use tokio::time::sleep;
 
 use crate::rig::Rig;
@@ -10,13 +10,9 @@ use crate::sky::{Fate, Sky};
 
 const KEY: &str = "toy/2";
 
+/// The toy format removes nothing at a lesser depth.
 async fn invoke(rig: &Rig) -> Report {
-    let now = rig.engine.clock.now();
-    let after = |seconds| now + Duration::from_secs(seconds);
-    let budget = Budget::until(now.to_string(), after(90), after(120));
-    // The toy format removes nothing at a lesser depth.
-    let request = Request::new(&rig.subscription, &rig.table, Depth::Resync);
-    rig.engine.pass(&request, &budget).await
+    rig.invoke(Depth::Resync).await
 }
 
 async fn with_a_file_to_delete() -> Rig {

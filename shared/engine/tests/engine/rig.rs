@@ -226,6 +226,15 @@ impl Rig {
         self.engine.pass(&request, &Budget::unlimited("test")).await
     }
 
+    /// A pass with the times of an invocation of 120 s.
+    pub async fn invoke(&self, depth: Depth) -> Report {
+        let now = self.engine.clock.now();
+        let after = |seconds| now + Duration::from_secs(seconds);
+        let budget = Budget::until(now.to_string(), after(90), after(120));
+        let request = Request::new(&self.subscription, &self.table, depth);
+        self.engine.pass(&request, &budget).await
+    }
+
     pub fn mirror_has(&self, key: &str) -> bool {
         self.storage.bytes(&self.subscription.mirror, key).is_some()
     }

@@ -8,9 +8,7 @@ use lakemirror_engine::engine::LEASE_MARGIN;
 use lakemirror_engine::fleet::{Settling, Turn};
 use lakemirror_engine::state::TableRecord;
 use lakemirror_engine::writer::Writer;
-use lakemirror_engine::{
-    Budget, Clock, Depth, Outcome, Report, Request, TableState, Transfer, Write,
-};
+use lakemirror_engine::{Budget, Clock, Depth, Outcome, Report, TableState, Transfer, Write};
 use tokio::time::sleep;
 
 use crate::rig::Rig;
@@ -32,13 +30,8 @@ fn is_whole(rig: &Rig) -> bool {
     mirror == rig.storage.contents(&rig.subscription.source)
 }
 
-/// A pass with the times of an invocation of 120 s.
 async fn invoke(rig: &Rig) -> Report {
-    let now = rig.engine.clock.now();
-    let after = |seconds| now + Duration::from_secs(seconds);
-    let budget = Budget::until(now.to_string(), after(90), after(120));
-    let request = Request::new(&rig.subscription, &rig.table, Depth::Full);
-    rig.engine.pass(&request, &budget).await
+    rig.invoke(Depth::Full).await
 }
 
 /// Invokes until no continuation is asked for. Returns each pass's state.
