@@ -362,6 +362,9 @@ pub fn assert_order(writes: &[String], suffixes: &[&str]) {
 impl Buckets {
     fn leap_if_due(&self) {
         let faults = &mut *self.faults.lock().unwrap();
+        if faults.leaps.is_empty() {
+            return;
+        }
         let listings = faults
             .log
             .iter()

@@ -173,7 +173,9 @@ pub(super) async fn fill_new(
         }
         stages.add(Step::NewIndexFiles, writes);
         if listed.available.contains(partition) {
-            copies.retain(|key, _| !may_be_of_this_index(key, &originals));
+            let files = originals.iter().filter_map(|it| DataFile::parse(&it.key));
+            let oldest = files.map(|file| file.time).min();
+            copies.retain(|key, _| !may_be_of_this_index(key, oldest));
         }
         // What is left went with an earlier index of this name.
         stages.add(
@@ -185,12 +187,8 @@ pub(super) async fn fill_new(
     Ok(metadata.nest(stages))
 }
 
-/// Whether a finished index that has `files` may have lost this one. If a clean or a rollback took
-/// it, that instant's plan removes the copy.
-fn may_be_of_this_index(key: &str, files: &[Object]) -> bool {
-    let times = files
-        .iter()
-        .filter_map(|it| Some(DataFile::parse(&it.key)?.time));
-    let oldest = times.min();
+/// Whether a finished index whose files begin at `oldest` may have lost this one. If a clean or a
+/// rollback took it, that instant's plan removes the copy.
+fn may_be_of_this_index(key: &str, oldest: Option<&str>) -> bool {
     is_partition_marker(key) || DataFile::parse(key).is_some_and(|it| Some(it.time) >= oldest)
 }

@@ -30,7 +30,6 @@ impl Writer {
             "roll back failed" => self.roll_back_failed()?,
             "roll back" => self.roll_back_completed()?,
             "compact" => self.begin_compaction().map(|()| self.drain())?,
-            "cluster" => self.begin_clustering().map(|()| self.drain())?,
             "overwrite" => self.overwrite_partition().map(|()| self.drain())?,
             "drop a folder" => {
                 self.act("overwrite")?;
