@@ -81,14 +81,9 @@ impl Removals {
         self.undoings = Undoing::read_new(observed, rollbacks.first().copied()).await?;
         // A rollback in a restore's range may have been archived before the restore began.
         if self.undoings.iter().any(|it| it.action == Action::Restore) && !rollbacks.is_empty() {
-            let (keys, times) = (
-                history.source_keys(observed).await?,
-                rollbacks.into_iter().collect(),
-            );
-            match observed.source.layout().is_v1() {
-                true => history.search.in_archives(&keys, &times).await?,
-                false => history.search.in_spanning(&keys, &times).await?,
-            }
+            let keys = history.source_keys(observed).await?;
+            let times = rollbacks.into_iter().collect();
+            history.search.where_expected(&keys, &times).await?;
         }
         let open: Vec<&Instant> = vanished
             .into_iter()
@@ -247,10 +242,7 @@ async fn in_former_history(
     let mut search = ArchiveSearch::new(&source.reader);
     let mut keys = former_history_keys(&source.reader, &layout).await?;
     keys.reverse();
-    match layout.is_v1() {
-        true => search.in_archives(&keys, &times).await?,
-        false => search.in_spanning(&keys, &times).await?,
-    }
+    search.where_expected(&keys, &times).await?;
     Ok(search.contents.archived.into_keys().collect())
 }
 

@@ -72,15 +72,19 @@ impl ArchiveSearch {
 
     /// Reads as much of `keys`, which come newest first, as it takes to meet all `times`.
     pub async fn find(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
-        match keys
-            .iter()
-            .any(|key| archive_number(file_name(key)).is_some())
-        {
+        self.where_expected(keys, times).await?;
+        match are_v1(keys) {
+            true => Ok(()),
+            false => self.in_any(keys, times).await,
+        }
+    }
+
+    /// As [`Self::find`], for times that history may well lack: it reads only the files that an
+    /// archival would have put them in.
+    pub async fn where_expected(&mut self, keys: &[String], times: &BTreeSet<&str>) -> Result<()> {
+        match are_v1(keys) {
             true => self.in_archives(keys, times).await,
-            false => {
-                self.in_spanning(keys, times).await?;
-                self.in_any(keys, times).await
-            }
+            false => self.in_spanning(keys, times).await,
         }
     }
 
@@ -142,4 +146,8 @@ impl ArchiveSearch {
             .copied()
             .find(|time| !self.contents.mentions(time))
     }
+}
+
+fn are_v1(keys: &[String]) -> bool {
+    (keys.iter()).any(|key| archive_number(file_name(key)).is_some())
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::reading::PROPERTIES;
 use crate::rig::{Rig, assert_order, position};
-use crate::writing::{P6, Writer, commit_json, f, p8, rollback_metadata, t};
+use crate::writing::{HISTORY, P6, Writer, commit_json, f, p8, rollback_metadata, t};
 
 async fn replicated<'r>(rig: &'r Rig, properties: &str) -> Writer<'r> {
     let table = Writer::create(rig, "", properties);
@@ -223,6 +223,25 @@ async fn a_large_commit_resumes_within_its_instant() {
         15
     );
     assert_eq!(position(&writes, ".commit"), writes.len() - 1);
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_first_copy_notices_a_clean_in_history_that_its_broken_switch_had_copied() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1, 2]);
+    table.begin(3, "clean");
+    rig.faults().fatal = Some(Box::new(|write| write.contains(".hoodie/")));
+    assert!(rig.try_pass(Depth::Event).await.is_none());
+    rig.faults().fatal = None;
+    table.clean(3, &[f(1)], &json!({}));
+    table.archive(3..=3);
+    let history = rig.source().into_iter();
+    for (key, bytes) in history.filter(|(key, _)| key.starts_with(HISTORY)) {
+        rig.memory().insert(&rig.subscription.mirror, &key, bytes);
+    }
+    rig.event().await;
     assert_eq!(rig.mirror(), rig.source());
 }
 

@@ -202,6 +202,9 @@ stories! {
     an_overwrite_that_was_rolled_back_hides_no_gap: Table, crashing,
         ["version 6", "short timeline", "plain listing"],
         "create, commit, overwrite, wait, hurry, roll back, commit, commit, pause, archive";
+    a_metadata_table_with_only_its_first_commit_is_not_taken_for_its_successor: Table, calm,
+        ["empty start", "listing table", "short timeline"],
+        "create, begin, wait, hurry, finish, drop the metadata table, commit, compact the metadata table, commit, archive the metadata table";
     a_folder_that_goes_during_a_scan_brings_no_rows_back: Table, piecemeal,
         ["removed folders", "short timeline", "plain listing"],
         "hurry, create, commit, commit, commit, commit, as usual, drop a folder, hurry, commit, archive";

@@ -312,7 +312,11 @@ impl<'a> Advance<'a> {
         stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
         let dropped =
             replaced::removed_by_the_source(table, &files.dropped, Folder::Dropped).await?;
-        stages.add(Step::RemoveSuperseded, dropped);
+        // If this breaks off, only a replaced file that is left leads to its folder's marker.
+        let (markers, replaced): (Vec<_>, Vec<_>) =
+            (dropped.into_iter()).partition(|it| is_partition_marker(it.key()));
+        stages.add(Step::RemoveSuperseded, markers);
+        stages.add(Step::RemoveSuperseded, replaced);
         let completion = match (commit, &file.name.action) {
             (Some(commit), _) if commit.name.action.is_write() => Completion::DeltaOfWrite,
             (None, Action::Clean) if !table.is_metadata_table() => Completion::Clean,

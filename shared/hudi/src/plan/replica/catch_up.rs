@@ -209,29 +209,43 @@ async fn is_outrun(data: &TableDiff, table: &TableDiff, scan: &Scan) -> Result<b
     if table.source().layout().is_v1() && vanished.iter().any(|time| source.is_committed(time)) {
         return Ok(true);
     }
-    let mut search = ArchiveSearch::new(&table.source().reader);
-    let mut keys = table.diff.history.new_keys(&table.observed);
-    let is_recent = |key: &String| match HistoryFileName::parse(file_name(key)) {
-        // Pages of one listing can show an instant as pending while it is archived.
-        Some(name) if vanished.iter().any(|time| name.spans(time)) => true,
-        Some(name) => {
-            table.source().history_version() != baseline.manifest_version
-                && name.newest > baseline.newest
-        }
-        // The last archive may have grown.
-        None => {
-            table.diff.history.archives.seen != baseline.archives
-                && archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last)
-        }
-    };
-    keys.retain(is_recent);
-    search.read(&keys).await?;
-    let is_unread = |time: &String| {
-        (*time > baseline.newest || vanished.contains(time.as_str()))
-            && !source.at(time).any(Instant::is_completed)
-    };
     // Without a commit to go by, the scan could not tell which files count.
-    let was_empty = baseline.last_commit.is_none() && source.last_commit().is_some();
-    Ok(was_empty
-        || (baseline.last_commit.is_some() && search.contents.archived.keys().any(is_unread)))
+    if baseline.last_commit.is_none() {
+        return Ok(source.last_commit().is_some());
+    }
+    has_archived_since(table, baseline, &vanished).await
+}
+
+/// Whether history holds an instant that began after the `baseline`, or that `vanished` while it
+/// was pending. The mirror's history does not tell: a switch that broke off may have copied it.
+async fn has_archived_since(
+    table: &TableDiff,
+    baseline: &Baseline,
+    vanished: &BTreeSet<&str>,
+) -> Result<bool> {
+    let source = table.source();
+    let has_grown = source.history_version() != baseline.manifest_version
+        || table.diff.history.archives.seen != baseline.archives;
+    if !has_grown && vanished.is_empty() {
+        return Ok(false);
+    }
+    let mut keys = source.archive_keys().await?.unwrap_or_default();
+    keys.reverse();
+    let is_recent = |key: &&String| match HistoryFileName::parse(file_name(key)) {
+        Some(name) => name.newest > baseline.newest,
+        // The last archive may have grown.
+        None => archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last),
+    };
+    let recent = keys.iter().filter(|key| has_grown && is_recent(key));
+    let mut search = ArchiveSearch::new(&source.reader);
+    search.read(&Vec::from_iter(recent.cloned())).await?;
+    let is_unread = |time: &String| {
+        *time > baseline.newest && !source.timeline().at(time).any(Instant::is_completed)
+    };
+    if search.contents.archived.keys().any(is_unread) {
+        return Ok(true);
+    }
+    // Pages of one listing can show an instant as pending while it is archived.
+    search.where_expected(&keys, vanished).await?;
+    Ok((vanished.iter()).any(|time| search.contents.archived.contains_key(*time)))
 }

@@ -70,10 +70,7 @@ pub(in crate::plan) async fn mend(
         // The next ordinary plan takes the replica's metadata table away.
         (None, _) => return Ok((plan, None)),
     };
-    // Without a commit, other properties may be another table's. An ordinary plan sorts that out.
-    let has_commits = standing.mirror.timeline().last_commit().is_some();
-    let has_same_properties = standing.mirror.file.fetched.bytes == original.file.fetched.bytes;
-    if losses == Losses::Hold && !has_commits && !has_same_properties {
+    if losses == Losses::Hold && is_due_for_a_rebuild(&standing.mirror, original) {
         return Ok((plan, None));
     }
     let mut stages = Vec::new();
@@ -126,6 +123,14 @@ pub(in crate::plan) async fn mend(
         files,
     };
     Ok((plan, has_more.then_some(next)))
+}
+
+/// Which files count depends on the table's version, and without a commit, other properties may be
+/// another table's. An ordinary plan compares such a replica's files.
+fn is_due_for_a_rebuild(mirror: &TableState, source: &TableState) -> bool {
+    let has_commits = mirror.timeline().last_commit().is_some();
+    mirror.layout() != source.layout()
+        || (!has_commits && mirror.file.fetched.bytes != source.file.fetched.bytes)
 }
 
 async fn mend_auxiliary(

@@ -221,15 +221,21 @@ async fn observe_listed(
             None => Err(staleness),
         };
     }
-    let mut replaced = diff.overwritten.iter().chain(&diff.removals.undone);
-    let was_built_anew = replaced.any(|file| {
-        let time = &file.name.requested;
-        file.is_completed() && is_initial(time) && has_completed(observed.source.timeline(), time)
-    });
-    Ok(Observed::Settled(match was_built_anew {
+    Ok(Observed::Settled(match may_be_another(&observed, &diff) {
         true => MetadataTable::Rebuilt,
         false => MetadataTable::Usable(Box::new(TableDiff::new(observed, diff))),
     }))
+}
+
+/// Every metadata table begins with the same times. So only the very file of a first deltacommit,
+/// or a later instant, shows that the source's is the one that was mirrored.
+fn may_be_another(metadata: &Observation, diff: &TimelineDiff) -> bool {
+    let (source, mirror) = (metadata.source.timeline(), metadata.mirror.timeline());
+    let is_first = |file: &&InstantFile| file.is_completed() && is_initial(&file.name.requested);
+    let replaced = diff.overwritten.iter().chain(&diff.removals.undone);
+    let has_later_instant = mirror.completed().any(|it| !is_initial(&it.id.time));
+    (replaced.filter(is_first)).any(|file| has_completed(source, &file.name.requested))
+        || (!has_later_instant && diff.removals.archived.iter().any(|it| is_first(&it)))
 }
 
 fn has_completed(timeline: &Timeline, time: &str) -> bool {

@@ -238,7 +238,7 @@ impl Writer {
     }
 
     /// It waits for the data table's archival, and keeps its latest compaction.
-    fn archive_metadata_table(&mut self) -> Option<()> {
+    pub(super) fn archive_metadata_table(&mut self) -> Option<()> {
         let completed = || {
             self.source[METADATA]
                 .completed()

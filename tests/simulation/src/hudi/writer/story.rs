@@ -44,6 +44,8 @@ impl Writer {
             "upgrade" => self.change_version_to(9),
             "downgrade" => self.change_version_to(6),
             "compact the metadata table" => self.compact_metadata_table()?,
+            "archive the metadata table" => self.archive_metadata_table()?,
+            "drop the metadata table" => self.drop_metadata_table()?,
             "index" => self.add_or_drop_index()?,
             "redefine indexes" => self.put_index_definitions(),
             _ => panic!("a Hudi story has no word `{word}`"),
