@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use lakemirror_engine::{Depth, Scope, TableState, reserved};
-use lakemirror_test_support::Recording;
+use bytes::Bytes;
+use lakemirror_engine::{Depth, Scope, TableState, Time, reserved};
+use lakemirror_test_support::{Op, Recording};
 
 use crate::reading::PROPERTIES;
 use crate::rig::Rig;
@@ -51,6 +52,39 @@ async fn markers_placeholders_files_and_history_come_back_with_the_table_online(
     stay_online(&rig);
     assert_eq!(rig.scrub().await, lost.len() as u64);
     assert_eq!(rig.mirror(), sound);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scrub_that_meets_an_upgrade_takes_no_log_of_a_new_commit_for_missing() {
+    let log = format!("p/.f1-0_{}.log.1_0-1-1", t(1));
+    let merge_on_read = |properties: &str| properties.replace("COPY_ON_WRITE", "MERGE_ON_READ");
+    let upgraded = Rig::new(Scope::Table);
+    let table = Writer::create(&upgraded, "", &merge_on_read(&p8()));
+    table.write(1, "deltacommit", &[f(1)]);
+    table.write(2, "deltacommit", std::slice::from_ref(&log));
+    for listings in 0.. {
+        let rig = Rig::new(Scope::Table);
+        Writer::create(&rig, "", &merge_on_read(P6)).write(1, "deltacommit", &[f(1)]);
+        rig.sync().await;
+        let (before, after) = (rig.source(), upgraded.source());
+        let moved = before.keys().filter(|key| !after.contains_key(*key));
+        let deletes = moved.map(|key| Op::Delete { key: key.clone() });
+        let is_new = |(key, bytes): &(&String, &Bytes)| before.get(*key) != Some(*bytes);
+        let puts = after.iter().filter(is_new).map(|(key, bytes)| Op::Put {
+            key: key.clone(),
+            bytes: bytes.clone(),
+            modified: Time::default(),
+        });
+        rig.requests();
+        rig.faults().leaps = vec![(listings, puts.chain(deletes).collect())];
+        rig.try_scrub().await;
+        if !rig.faults().leaps.is_empty() {
+            return assert!(listings > 1);
+        }
+        let mended = rig.sync().await.scrubs.last.map_or(0, |it| it.mended);
+        assert_eq!(mended, 0, "after {listings} listings");
+        assert_eq!(rig.mirror(), after);
+    }
 }
 
 #[tokio::test]

@@ -54,6 +54,24 @@ async fn a_folder_that_goes_with_no_clean_leaves_the_replica_before_its_commit_i
 }
 
 #[tokio::test]
+async fn a_marker_that_outlasts_its_dropped_folder_goes_with_the_archival_and_is_no_damage() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.write(1, "commit", &[base("a", "f1", 1)]);
+    rig.sync().await;
+    drop_partition(&table, 2, &["f1"]);
+    rig.remove(&base("a", "f1", 1));
+    rig.event().await;
+    rig.remove("a/");
+    assert_eq!(rig.scrub().await, 0);
+    table.write(3, "commit", &[base("b", "f3", 3)]);
+    rig.event().await;
+    table.archive(1..=2);
+    rig.event().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn a_table_over_another_formats_files_is_refused_whether_or_not_its_commit_is_archived() {
     for is_archived in [false, true] {
         let rig = Rig::new(Scope::Table);

@@ -59,7 +59,8 @@ pub(crate) async fn compare<'r>(
     }
     for pair in extra_markers {
         if let Some(source) = &standing.source {
-            let judgement = markers::extra(standing, source, &pair.key, &findings).await?;
+            let index = &judge.mirror_files;
+            let judgement = markers::extra(standing, source, &pair.key, index, &findings).await?;
             findings.add(&pair.key, (None, pair.mirror.as_ref()), judgement);
         }
     }

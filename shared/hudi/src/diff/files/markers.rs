@@ -50,6 +50,7 @@ pub(super) async fn extra(
     standing: &Standing,
     source: &TableState,
     key: &str,
+    index: &FileIndex<'_>,
     findings: &FileFindings<'_>,
 ) -> Result<Judgement> {
     if standing.awaits_undoing() || standing.awaits_cleaning() {
@@ -72,6 +73,9 @@ pub(super) async fn extra(
         Mend::Nothing
     } else if mends.contains(&Some(&Mend::AcceptLoss)) {
         Mend::AcceptLoss
+    } else if index.is_replaced_in(folder) {
+        // No instant tells when a dropped folder goes, so its replacecommit's archival takes the rest.
+        Mend::Nothing
     } else {
         Mend::Remove
     };

@@ -10,7 +10,6 @@ use super::cursor::{
     forget_metadata_table, idle, marked_indexes, set_index_definitions, set_marked_indexes,
 };
 use super::rebuild_reason::{RebuildReason, Stop};
-use super::replaced::Folder;
 use super::table_diff::TableDiff;
 use super::{cleaning, completion_order, indexes, instant_files, replaced};
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
@@ -310,13 +309,8 @@ impl<'a> Advance<'a> {
             files.deletes.into_iter().map(Write::delete),
         );
         stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
-        let dropped =
-            replaced::removed_by_the_source(table, &files.dropped, Folder::Dropped).await?;
-        // If this breaks off, only a replaced file that is left leads to its folder's marker.
-        let (markers, replaced): (Vec<_>, Vec<_>) =
-            (dropped.into_iter()).partition(|it| is_partition_marker(it.key()));
-        stages.add(Step::RemoveSuperseded, markers);
-        stages.add(Step::RemoveSuperseded, replaced);
+        let dropped = replaced::removed_by_the_source(table, &files.dropped).await?;
+        stages.add(Step::RemoveSuperseded, dropped);
         let completion = match (commit, &file.name.action) {
             (Some(commit), _) if commit.name.action.is_write() => Completion::DeltaOfWrite,
             (None, Action::Clean) if !table.is_metadata_table() => Completion::Clean,

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use lakemirror_engine::location::join_key;
 use lakemirror_engine::{Context, Object, Result, Stage, Transfer, Write};
 
-use super::replaced::Folder;
 use super::scan_state::{Baseline, Scan};
 use super::table_diff::TableDiff;
 use super::{cleaning, replaced};
@@ -74,9 +73,7 @@ impl<'p> CatchUp<'p> {
             else {
                 return Ok(None);
             };
-            removals.extend(
-                replaced::removed_by_the_source(table, &effects.dropped(), Folder::Dropped).await?,
-            );
+            removals.extend(replaced::removed_by_the_source(table, &effects.dropped()).await?);
             all.command_logs.extend(effects.command_logs);
             all.files.extend(effects.files);
             all.folders.extend(effects.folders);

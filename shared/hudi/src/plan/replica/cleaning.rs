@@ -7,7 +7,7 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Context, Cursor, Reader, Result, Stage, Write};
 use serde::{Deserialize, Serialize};
 
-use super::replaced::{Folder, gone_from};
+use super::replaced::gone_from;
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
 use crate::table::data_file::{DataFile, key_in_partition, partition_folder};
@@ -221,7 +221,7 @@ async fn batch_writes(
     let is_older = |file: &DataFile<'_>| file.time < clean.name.requested.as_str();
     let listings: Vec<_> = dropped
         .iter()
-        .map(|it| gone_from(table, it, Folder::MayBeInUse, &is_older))
+        .map(|it| gone_from(table, it, &is_older))
         .collect();
     let mut writes: Vec<Write> = read_all(listings).await?.into_iter().flatten().collect();
     writes.retain(|write| !keys.contains(write.key()));

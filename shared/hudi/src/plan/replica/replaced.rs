@@ -16,13 +16,6 @@ use crate::table::instant::read_commit;
 use crate::table::partition;
 use crate::table::timeline::Action;
 
-/// What an instant has left of a partition.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Folder {
-    Dropped,
-    MayBeInUse,
-}
-
 /// For the replacecommits that this observation archives.
 pub(super) async fn before_archival(table: &TableDiff) -> Result<Vec<Write>> {
     let mut groups = BTreeSet::new();
@@ -37,7 +30,7 @@ pub(super) async fn before_archival(table: &TableDiff) -> Result<Vec<Write>> {
             let _ = read_commit(&table.observed.mirror.reader, &file.object.key, take).await?;
         }
     }
-    removed_by_the_source(table, &groups, Folder::MayBeInUse).await
+    removed_by_the_source(table, &groups).await
 }
 
 /// For those of these replacecommits that left the source's timeline before the mirror showed them.
@@ -68,23 +61,20 @@ pub(super) async fn after_archival(
     for key in &search.tried {
         groups.extend(archive::replaced_groups(&source.reader, key).await?);
     }
-    removed_by_the_source(table, &groups, Folder::MayBeInUse)
-        .await
-        .map(Some)
+    removed_by_the_source(table, &groups).await.map(Some)
 }
 
 /// Deletes of the mirror's files of these groups that the source no longer has.
 pub(super) async fn removed_by_the_source(
     table: &TableDiff,
     groups: &BTreeSet<FileGroup>,
-    state: Folder,
 ) -> Result<Vec<Write>> {
     let folders: BTreeSet<&str> = groups.iter().map(|(folder, _)| folder.as_str()).collect();
     let is_replaced = |file: &DataFile<'_>| groups.contains(&file.group());
     let mut listings = Vec::new();
     for folder in folders {
         if folder.is_empty() || is_data_path(folder) {
-            listings.push(gone_from(table, folder, state, &is_replaced));
+            listings.push(gone_from(table, folder, &is_replaced));
         }
     }
     Ok(read_all(listings).await?.into_iter().flatten().collect())
@@ -95,7 +85,6 @@ pub(super) async fn removed_by_the_source(
 pub(super) async fn gone_from(
     table: &TableDiff,
     folder: &str,
-    state: Folder,
     has_cause: &(impl Fn(&DataFile<'_>) -> bool + Sync),
 ) -> Result<Vec<Write>> {
     let (originals, copies) = futures::try_join!(
@@ -110,9 +99,9 @@ pub(super) async fn gone_from(
     let (removed, kept): (Vec<_>, Vec<_>) =
         files.partition(|(copy, file)| is_gone(copy) && has_cause(file));
     let (own_markers, markers) = (markers_among(&copies), markers_among(&originals));
-    // What a dropped folder still holds waits for a clean that comes later in the plan.
-    let is_emptied = kept.is_empty() || (state == Folder::Dropped && originals.is_empty());
-    let gone_markers = own_markers.clone().filter(|it| is_emptied && is_gone(it));
+    let gone_markers = own_markers
+        .clone()
+        .filter(|it| kept.is_empty() && is_gone(it));
     let new_markers = markers.filter(|marker| {
         let mut own = own_markers.clone();
         own.any(|own| own.key == marker.key && marker.may_differ_from(own))

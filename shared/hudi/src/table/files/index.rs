@@ -179,6 +179,11 @@ impl<'a> FileIndex<'a> {
         lacking.map(|(key, it)| (key.clone(), it.clone())).collect()
     }
 
+    /// An active replacecommit hides a file group in this folder.
+    pub fn is_replaced_in(&self, folder: &str) -> bool {
+        self.files.replaced_folders.contains(folder)
+    }
+
     /// Some commit wrote to this file's group.
     pub fn knows_group(&self, file: &DataFile<'_>) -> bool {
         let group = self.files.groups.get(&file.group());

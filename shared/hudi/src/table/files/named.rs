@@ -72,6 +72,8 @@ pub(super) struct NamedFiles {
     /// When a deltacommit last wrote a base file in each index of a metadata table. That is when
     /// the index was built; its files from before went with an earlier index of that name.
     pub built: BTreeMap<String, String>,
+    /// The folders in which an active replacecommit hides file groups.
+    pub replaced_folders: BTreeSet<String>,
     /// The time of the oldest commit that names a file.
     pub oldest: Option<String>,
     /// Times in the names of files that only the source has, and of no file that an instant names.
@@ -192,6 +194,17 @@ impl<'a> Reading<'a> {
             group.absent.entry(key).or_insert(named);
         }
     }
+
+    fn replace(&mut self, group: FileGroup) {
+        if self.place == Place::Active {
+            self.files.replaced_folders.insert(group.0.clone());
+        }
+        if touches(self.range, &group) {
+            let group = self.files.groups.entry(group).or_default();
+            group.replaced.get_or_insert(self.place);
+            group.forget_superseded();
+        }
+    }
 }
 
 pub(super) fn names_files(action: &Action) -> bool {
@@ -215,11 +228,7 @@ impl Visitor for Reading<'_> {
         match self.commit.visit(path, leaf) {
             Some(Fact::Wrote(it)) if names_a_stray(path) && self.range.get(&it.path).is_none() => {}
             Some(Fact::Wrote(written)) => self.name(written.path, written.size, false),
-            Some(Fact::Replaced(group)) if touches(self.range, &group) => {
-                let group = self.files.groups.entry(group).or_default();
-                group.replaced.get_or_insert(self.place);
-                group.forget_superseded();
-            }
+            Some(Fact::Replaced(group)) => self.replace(group),
             _ => {}
         }
     }
