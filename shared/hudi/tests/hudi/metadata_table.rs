@@ -221,6 +221,31 @@ async fn an_index_keeps_the_files_that_the_source_loses_as_it_is_finished() {
 }
 
 #[tokio::test]
+async fn an_index_is_not_offered_without_a_file_that_its_build_names() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.data.begin(2, "indexing");
+    (table.metadata).put_files(&table.logs("record_index", &t(2), "0-0-0"));
+    table.list("files", "record_index");
+    follow(&rig).await;
+
+    let built = [format!(
+        "record_index/record-index-0-0_0-1-1_{}.hfile",
+        t(2)
+    )];
+    table.metadata.write(2, "deltacommit", &built);
+    table.list("files,record_index", "");
+    rig.put(&table.data.key(2, "indexing"), "{}");
+    rig.remove(&format!("{METADATA}{}", built[0]));
+    rig.faults().check = Some(Box::new(|files| {
+        let offered = property(files, "", "hoodie.table.metadata.partitions");
+        assert!(!offered.unwrap().contains("record_index"));
+    }));
+    let warnings = rig.event().await.warnings;
+    assert!(warnings[0].object.ends_with(&built[0]), "{warnings:?}");
+}
+
+#[tokio::test]
 async fn an_index_goes_only_when_it_is_disabled_and_named_for_dropping() {
     for (is_enabled, is_named) in [(true, true), (true, false), (false, false), (false, true)] {
         let rig = Rig::new(Scope::Table);
@@ -323,10 +348,30 @@ async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
 #[tokio::test]
 async fn its_loss_alone_costs_the_replica_nothing() {
     let rig = Rig::new(Scope::Table);
-    Indexed::create(&rig, &p8(), FLAT);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.data.begin(2, "commit");
     follow(&rig).await;
     rig.remove(METADATA);
     assert!(rig.stops(TableState::Held).await.object.contains(METADATA));
+    table.data.forget(2);
+    assert!(rig.stops(TableState::Held).await.object.contains(METADATA));
+}
+
+#[tokio::test]
+async fn one_that_was_discarded_for_a_loss_is_not_copied_again_while_it_only_loses_more() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    follow(&rig).await;
+    table.commit(2, &["files"]);
+    table.metadata.forget(1);
+    rig.remove(&format!("{METADATA}.hoodie/timeline/{INITIAL}"));
+    for lost in ["deltacommit.requested", "deltacommit.inflight"] {
+        rig.remove(&table.metadata.key(2, lost));
+        let warnings = rig.event().await.warnings;
+        assert!(warnings[0].cause.contains("vanished"), "{warnings:?}");
+        assert_eq!(offered(&rig), "");
+        assert!(rig.mirror().contains_key(&table.data.key(2, "commit")));
+    }
 }
 
 #[tokio::test]

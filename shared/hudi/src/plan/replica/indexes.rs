@@ -1,12 +1,13 @@
 //! The metadata table's partitions: each is listed in the properties only while its files are there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use lakemirror_engine::store::ListRequest;
 use lakemirror_engine::{Cursor, Fetched, Object, Problem, Reader, Result, Stage, Write};
 
 use super::cursor::set_unfinished_indexes;
+use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
 use crate::table::data_file::{DataFile, is_data_path, is_partition_marker, logical_partition};
@@ -15,6 +16,7 @@ use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
 use crate::table::listing::Digest;
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::DataObject;
+use crate::table::state::TableRole;
 use crate::table::timeline::{Action, InstantFile, is_initial};
 
 /// The replica's indexes that the source still has, in the same state or further on.
@@ -130,7 +132,7 @@ pub(super) async fn fill_new(
     data: &TableDiff,
     metadata: &TableDiff,
     cursor: &mut Cursor,
-) -> Result<Vec<Stage>> {
+) -> Result<Vec<Stage>, Stop> {
     let (listed, offered) = (
         Indexes::of(data.source().properties()),
         kept(data).available,
@@ -146,15 +148,20 @@ pub(super) async fn fill_new(
         if !is_data_path(partition) {
             let cause =
                 format!("it lists the metadata partition `{partition}`, which escapes the table");
-            return Err(Problem::invalid(
+            let (object, remedy) = (
                 data.source().reader.url(PROPERTIES),
-                cause,
                 "Correct that property in the source",
-            ));
+            );
+            return Err(Problem::invalid(object, cause, remedy).into());
         }
         let folder = format!("{partition}/");
         let (originals, copies) =
             futures::try_join!(source.objects(&folder), mirror.objects(&folder))?;
+        if listed.available.contains(partition)
+            && lacks_a_named_file(metadata, partition, [&originals, &copies]).await?
+        {
+            return Err(Stop::Stuck(TableRole::Metadata, RebuildReason::FileGone));
+        }
         if listed.inflight.contains(partition) {
             unfinished.insert(folder, Digest::default().with(&originals));
         }
@@ -185,6 +192,25 @@ pub(super) async fn fill_new(
     }
     set_unfinished_indexes(cursor, unfinished);
     Ok(metadata.nest(stages))
+}
+
+/// Whether a commit that the replica has yet to show wrote a file to this index which neither side
+/// has. The `listings` are later than the observation, so even a clean may have taken it.
+async fn lacks_a_named_file(
+    metadata: &TableDiff,
+    index: &str,
+    listings: [&[Object]; 2],
+) -> Result<bool> {
+    let listed = BTreeSet::from_iter(listings.into_iter().flatten().map(|it| it.key.as_str()));
+    let is_lacking = |key: &str| logical_partition(key) == index && !listed.contains(key);
+    for commit in metadata.diff.completions() {
+        if let Some(files) = InstantFiles::of(metadata.source(), commit, 0..usize::MAX).await?
+            && files.copies().any(|it| is_lacking(&it.key))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a finished index whose files begin at `oldest` may have lost this one. If a clean or a

@@ -4,7 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Context, Depth, Intent, Next, Plan, Problem, ProblemKind, Result, Write};
+use lakemirror_engine::{
+    Context, Depth, Intent, Next, Plan, Problem, ProblemKind, Result, Time, Write,
+};
 use serde::{Deserialize, Serialize};
 
 use super::ahead::read_news;
@@ -17,7 +19,7 @@ use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::step::{Step, Steps};
 use crate::table::layout::{METADATA_TABLE, PROPERTIES};
-use crate::table::listing::{Digest, Listed};
+use crate::table::listing::Listed;
 use crate::table::metadata_table::{Freshness, Indexes};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile, Timeline, is_initial};
@@ -40,17 +42,42 @@ pub(super) enum MetadataTable {
     Usable(Box<TableDiff>),
     /// It was built anew, so nothing of the mirror's can be kept.
     Rebuilt,
-    Damaged(Problem),
+    Damaged(Damage),
 }
 
-/// A comparison found files missing. It is not tried again until the timeline or the data table's
-/// properties change: an index is dropped with no instant.
-#[derive(Serialize, Deserialize)]
-struct GivenUp {
-    timeline: Digest,
+/// What is wrong with the source's metadata table. The checkpoint keeps it, as the evidence may go:
+/// with the replica's copy, or with the commit that names a lost file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Damage {
+    /// When its timeline last gained a file, and which.
+    #[serde(default)]
+    last_write: Option<(Time, String)>,
+    /// Of the data table. An index is dropped with no instant.
     #[serde(default)]
     properties_etag: String,
-    damage: Problem,
+    #[serde(rename = "damage")]
+    problem: Problem,
+}
+
+impl Damage {
+    fn new(data: &TableState, metadata: Option<&TableState>, problem: Problem) -> Self {
+        Self {
+            last_write: metadata.and_then(last_write),
+            properties_etag: data.file.fetched.object.etag.clone(),
+            problem,
+        }
+    }
+
+    /// Only a write can mend it. An `rm -r` changes the timeline too.
+    fn persists(&self, data: &TableState, metadata: &TableState) -> bool {
+        self.properties_etag == data.file.fetched.object.etag
+            && last_write(metadata) <= self.last_write
+    }
+}
+
+fn last_write(table: &TableState) -> Option<(Time, String)> {
+    let objects = table.timeline().files().map(|file| &file.object);
+    objects.map(|it| (it.modified, it.key.clone())).max()
 }
 
 impl MetadataTable {
@@ -63,13 +90,32 @@ impl MetadataTable {
         if !Indexes::are_mirrored(data.source().properties()) {
             return Ok(Observed::Settled(Self::Absent));
         }
-        Ok(Observed::Settled(
-            match observe_listed(context, ahead, data, may_wait).await {
-                Err(problem) if problem.kind == ProblemKind::Recreated => Self::Rebuilt,
-                Err(problem) if is_damage(&problem) => Self::Damaged(problem),
-                observed => return observed,
-            },
-        ))
+        let observed = match observe_settled(context, ahead, data).await {
+            Ok(Some(observed)) => observed,
+            Ok(None) => return Ok(Observed::Moving),
+            Err(problem) => return Self::unusable(data, None, problem),
+        };
+        if let Some(damage) = context.cursor.get::<Damage>(GIVEN_UP)
+            && damage.persists(data.source(), &observed.source)
+        {
+            return Ok(Observed::Settled(Self::Damaged(damage)));
+        }
+        Ok(match compare(data, &observed, may_wait).await {
+            Ok(Some(diff)) if may_be_another(&observed, &diff) => Observed::Settled(Self::Rebuilt),
+            Ok(Some(diff)) => {
+                Observed::Settled(Self::Usable(Box::new(TableDiff::new(observed, diff))))
+            }
+            Ok(None) => Observed::Unfinished,
+            Err(problem) => Self::unusable(data, Some(&observed.source), problem)?,
+        })
+    }
+
+    fn unusable(data: &TableDiff, table: Option<&TableState>, cause: Problem) -> Result<Observed> {
+        Ok(Observed::Settled(match cause.kind {
+            ProblemKind::Recreated => Self::Rebuilt,
+            _ if is_damage(&cause) => Self::Damaged(Damage::new(data.source(), table, cause)),
+            _ => return Err(cause),
+        }))
     }
 
     pub fn usable(&self) -> Option<&TableDiff> {
@@ -86,7 +132,10 @@ impl MetadataTable {
     }
 
     pub fn warning(&self) -> Option<Problem> {
-        let Self::Damaged(damage) = self else {
+        let Self::Damaged(Damage {
+            problem: damage, ..
+        }) = self
+        else {
             return None;
         };
         Some(Problem::invalid(
@@ -107,7 +156,7 @@ impl MetadataTable {
     ) -> Result<Option<Plan>> {
         let is_offered = is_offered(data);
         let must_move_on = !data.diff.completions().is_empty()
-            || !data.diff.removals.undone.is_empty()
+            || (data.diff.removals.undone.iter()).any(InstantFile::is_completed)
             || context.intent() != Intent::Follow
             || data.observed.switches_layout();
         match self {
@@ -119,8 +168,8 @@ impl MetadataTable {
                 return is_half_attached.then(|| detach(context, data)).transpose();
             }
             // A loss in the source costs the replica nothing until it has to move on.
-            Self::Damaged(damage) if damage.holds() && is_offered && !must_move_on => {
-                return Err(damage.clone());
+            Self::Damaged(damage) if damage.problem.holds() && is_offered && !must_move_on => {
+                return Err(damage.problem.clone());
             }
             Self::Absent if !is_offered && context.depth < Depth::Full => return Ok(None),
             _ => {}
@@ -129,7 +178,12 @@ impl MetadataTable {
         if leftovers.is_empty() && !is_offered {
             return Ok(None);
         }
-        let mut plan = detach(context, data)?;
+        let mut cursor = context.cursor.clone();
+        if let Self::Damaged(damage) = self {
+            cursor.set(GIVEN_UP, damage);
+        }
+        let cursor = &cursor;
+        let mut plan = detach(&Context { cursor, ..*context }, data)?;
         let deletes = leftovers.into_iter().map(|it| Write::delete(it.key));
         plan.stages.add(Step::DiscardMetadataTable, deletes);
         Ok(Some(plan))
@@ -168,22 +222,17 @@ pub(super) fn give_up(
     damage: Problem,
 ) -> Plan {
     let mut plan = idle(context, Next::More);
-    let given_up = GivenUp {
-        timeline: metadata.listed.digest,
-        properties_etag: data.file.fetched.object.etag.clone(),
-        damage,
-    };
-    plan.cursor.set(GIVEN_UP, given_up);
+    (plan.cursor).set(GIVEN_UP, Damage::new(data, Some(metadata), damage));
     plan.backfill = true;
     plan
 }
 
-async fn observe_listed(
+/// `None` if it cannot be made to agree with the `data` table's observation.
+async fn observe_settled(
     context: &Context<'_>,
     ahead: &Ahead,
     data: &TableDiff,
-    may_wait: bool,
-) -> Result<Observed> {
+) -> Result<Option<Observation>> {
     let cursor = metadata_timeline(context.cursor).unwrap_or_default();
     let [source, mirror] = [context.source, context.mirror].map(|side| side.at(METADATA_TABLE));
     let meanwhile = |listed: &_, own: &_| {
@@ -198,33 +247,32 @@ async fn observe_listed(
         Observation::observe_beside(sides, role, cursor, context.depth, meanwhile).await?;
     let later = later?.timeline;
     if !settle(&mut observed, data.source_timeline(), &later) {
-        return Ok(Observed::Moving);
+        return Ok(None);
     }
     observed.source.withhold_for(data.source_timeline());
     observed.source.withhold_for(&later);
-    if let Some(given_up) = context.cursor.get::<GivenUp>(GIVEN_UP)
-        && given_up.timeline == observed.source.listed.digest
-        && given_up.properties_etag == data.source().file.fetched.object.etag
-    {
-        return Err(given_up.damage);
-    }
-    let Some(diff) = TimelineDiff::find(&observed, &BTreeSet::new(), may_wait).await? else {
-        return Ok(Observed::Unfinished);
+    Ok(Some(observed))
+}
+
+/// `None` while an archival or a change of layout is under way.
+async fn compare(
+    data: &TableDiff,
+    observed: &Observation,
+    may_wait: bool,
+) -> Result<Option<TimelineDiff>> {
+    let Some(diff) = TimelineDiff::find(observed, &BTreeSet::new(), may_wait).await? else {
+        return Ok(None);
     };
-    if let Err(staleness) = check_freshness(data, &observed).await {
-        // A downgrade may have begun with deltacommits that the mirror never had.
-        let (table, mirrored) = (&observed.source, observed.mirror.timeline());
-        let other = Listed::read(&table.reader, &table.layout().counterpart()).await?;
-        let moved = moved_file(&other, &table.listed, mirrored);
-        return match moved.filter(|_| may_wait) {
-            Some(_) => Ok(Observed::Unfinished),
-            None => Err(staleness),
-        };
+    let Err(staleness) = check_freshness(data, observed).await else {
+        return Ok(Some(diff));
+    };
+    // A downgrade may have begun with deltacommits that the mirror never had.
+    let (table, mirrored) = (&observed.source, observed.mirror.timeline());
+    let other = Listed::read(&table.reader, &table.layout().counterpart()).await?;
+    match moved_file(&other, &table.listed, mirrored).filter(|_| may_wait) {
+        Some(_) => Ok(None),
+        None => Err(staleness),
     }
-    Ok(Observed::Settled(match may_be_another(&observed, &diff) {
-        true => MetadataTable::Rebuilt,
-        false => MetadataTable::Usable(Box::new(TableDiff::new(observed, diff))),
-    }))
 }
 
 /// Every metadata table begins with the same times. So only the very file of a first deltacommit,
