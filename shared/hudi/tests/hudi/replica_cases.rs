@@ -227,22 +227,30 @@ async fn a_large_commit_resumes_within_its_instant() {
 }
 
 #[tokio::test]
-async fn a_first_copy_notices_a_clean_in_history_that_its_broken_switch_had_copied() {
-    let rig = Rig::new(Scope::Table);
-    let table = Writer::create(&rig, "", &p8());
-    table.commits([1, 2]);
-    table.begin(3, "clean");
-    rig.faults().fatal = Some(Box::new(|write| write.contains(".hoodie/")));
-    assert!(rig.try_pass(Depth::Event).await.is_none());
-    rig.faults().fatal = None;
-    table.clean(3, &[f(1)], &json!({}));
-    table.archive(3..=3);
-    let history = rig.source().into_iter();
-    for (key, bytes) in history.filter(|(key, _)| key.starts_with(HISTORY)) {
-        rig.memory().insert(&rig.subscription.mirror, &key, bytes);
+async fn a_first_copy_notices_a_clean_that_was_archived_before_its_switch() {
+    for (has_copied_history, is_listed_as_pending) in [(true, false), (false, true)] {
+        let rig = Rig::new(Scope::Table);
+        let table = Writer::create(&rig, "", &p8());
+        table.commits([1, 2]);
+        table.begin(3, "clean");
+        rig.faults().fatal = Some(Box::new(|write| write.contains(".hoodie/")));
+        assert!(rig.try_pass(Depth::Event).await.is_none());
+        rig.faults().fatal = None;
+        table.clean(3, &[f(1)], &json!({}));
+        table.archive(3..=3);
+        for (key, bytes) in rig.source() {
+            if has_copied_history && key.starts_with(HISTORY) {
+                rig.memory().insert(&rig.subscription.mirror, &key, bytes);
+            }
+        }
+        if is_listed_as_pending {
+            table.begin(3, "clean");
+            rig.event().await;
+            table.forget(3);
+        }
+        rig.event().await;
+        assert_eq!(rig.mirror(), rig.source());
     }
-    rig.event().await;
-    assert_eq!(rig.mirror(), rig.source());
 }
 
 #[tokio::test]

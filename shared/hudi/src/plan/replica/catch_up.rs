@@ -213,8 +213,8 @@ async fn is_outrun(data: &TableDiff, table: &TableDiff, scan: &Scan) -> Result<b
     has_archived_since(table, baseline, &vanished).await
 }
 
-/// Whether history holds an instant that began after the `baseline`, or that `vanished` while it
-/// was pending. The mirror's history does not tell: a switch that broke off may have copied it.
+/// Whether history holds an instant that had not completed by the `baseline`, and that no listing
+/// shows as completed. The mirror's history does not tell: a switch that broke off may have copied it.
 async fn has_archived_since(
     table: &TableDiff,
     baseline: &Baseline,
@@ -229,20 +229,24 @@ async fn has_archived_since(
     let mut keys = source.archive_keys().await?.unwrap_or_default();
     keys.reverse();
     let is_recent = |key: &&String| match HistoryFileName::parse(file_name(key)) {
-        Some(name) => name.newest > baseline.newest,
+        Some(name) => {
+            name.newest > baseline.newest || baseline.pending.iter().any(|it| name.spans(it))
+        }
         // The last archive may have grown.
         None => archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last),
     };
     let recent = keys.iter().filter(|key| has_grown && is_recent(key));
     let mut search = ArchiveSearch::new(&source.reader);
     search.read(&Vec::from_iter(recent.cloned())).await?;
+    // History is read after the listing, which so can show an archived instant as pending.
     let is_unread = |time: &String| {
-        *time > baseline.newest && !source.timeline().at(time).any(Instant::is_completed)
+        (*time > baseline.newest || baseline.pending.contains(time))
+            && !source.timeline().at(time).any(Instant::is_completed)
     };
     if search.contents.archived.keys().any(is_unread) {
         return Ok(true);
     }
-    // Pages of one listing can show an instant as pending while it is archived.
+    // So can the listing of the baseline.
     search.where_expected(&keys, vanished).await?;
     Ok((vanished.iter()).any(|time| search.contents.archived.contains_key(*time)))
 }
