@@ -6,7 +6,7 @@ use bytes::Bytes;
 use lakemirror_engine::{Problem, Reader, Result};
 
 use super::archive_search::archived_among;
-use super::data_file::logical_partition;
+use super::data_file::{DataFile, is_partition_marker, logical_partition};
 use super::instant::walk_file;
 use super::layout::PROPERTIES;
 use super::properties::{INFLIGHT_PARTITIONS, PARTITIONS, Properties};
@@ -59,6 +59,20 @@ impl Indexes {
             &joined(&self.inflight),
         )
     }
+}
+
+/// The indexes that have records among these keys, and no marker. Hudi writes the marker first, and
+/// only an empty index has none (`HoodieAppendHandle`, `HoodieCreateHandle`).
+pub(crate) fn unmarked_indexes<'k>(keys: impl Iterator<Item = &'k str>) -> BTreeSet<String> {
+    let (mut filled, mut marked) = (BTreeSet::new(), BTreeSet::new());
+    for key in keys {
+        if is_partition_marker(key) {
+            marked.insert(logical_partition(key));
+        } else if DataFile::parse(key).is_some_and(|file| !file.is_placeholder) {
+            filled.insert(logical_partition(key));
+        }
+    }
+    filled.difference(&marked).map(|&it| it.into()).collect()
 }
 
 /// The same properties file, with another value for a key that it has.

@@ -346,6 +346,32 @@ async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
 }
 
 #[tokio::test]
+async fn one_that_has_lost_a_marker_is_not_taken_up() {
+    let rig = Rig::new(Scope::Table);
+    Indexed::create(&rig, &p8(), FLAT);
+    let marker = format!("{METADATA}files/.hoodie_partition_metadata");
+    rig.remove(&marker);
+    let warnings = rig.event().await.warnings;
+    assert!(warnings[0].object.ends_with(&marker), "{warnings:?}");
+    assert_eq!(offered(&rig), "");
+}
+
+#[tokio::test]
+async fn a_discarded_one_never_has_a_manifest_without_its_files() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.commit(2, &["files"]);
+    table.metadata.archive(1..=1);
+    follow(&rig).await;
+    table.list("", "");
+    rig.requests();
+    rig.event().await;
+    let writes = rig.writes();
+    let first_delete_of = |name| writes.iter().position(|it| it.contains(name)).unwrap();
+    assert!(first_delete_of("manifest_1") < first_delete_of("_0.parquet"));
+}
+
+#[tokio::test]
 async fn its_loss_alone_costs_the_replica_nothing() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);

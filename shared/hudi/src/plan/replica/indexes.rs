@@ -14,7 +14,7 @@ use crate::table::data_file::{DataFile, is_data_path, is_partition_marker, logic
 use crate::table::files::InstantFiles;
 use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
 use crate::table::listing::Digest;
-use crate::table::metadata_table::Indexes;
+use crate::table::metadata_table::{Indexes, unmarked_indexes};
 use crate::table::objects::DataObject;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Action, InstantFile, is_initial};
@@ -158,7 +158,7 @@ pub(super) async fn fill_new(
         let (originals, copies) =
             futures::try_join!(source.objects(&folder), mirror.objects(&folder))?;
         if listed.available.contains(partition)
-            && lacks_a_named_file(metadata, partition, [&originals, &copies]).await?
+            && lacks_a_file(metadata, partition, [&originals, &copies]).await?
         {
             return Err(Stop::Stuck(TableRole::Metadata, RebuildReason::FileGone));
         }
@@ -194,14 +194,13 @@ pub(super) async fn fill_new(
     Ok(metadata.nest(stages))
 }
 
-/// Whether a commit that the replica has yet to show wrote a file to this index which neither side
-/// has. The `listings` are later than the observation, so even a clean may have taken it.
-async fn lacks_a_named_file(
-    metadata: &TableDiff,
-    index: &str,
-    listings: [&[Object]; 2],
-) -> Result<bool> {
+/// Whether both sides lack this index's marker, or a file of it that a new commit names. The
+/// `listings` are later than the observation, so even a clean may have taken one.
+async fn lacks_a_file(metadata: &TableDiff, index: &str, listings: [&[Object]; 2]) -> Result<bool> {
     let listed = BTreeSet::from_iter(listings.into_iter().flatten().map(|it| it.key.as_str()));
+    if !unmarked_indexes(listed.iter().copied()).is_empty() {
+        return Ok(true);
+    }
     let is_lacking = |key: &str| logical_partition(key) == index && !listed.contains(key);
     for commit in metadata.diff.completions() {
         if let Some(files) = InstantFiles::of(metadata.source(), commit, 0..usize::MAX).await?

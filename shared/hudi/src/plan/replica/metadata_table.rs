@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::{
-    Context, Depth, Intent, Next, Plan, Problem, ProblemKind, Result, Time, Write,
+    Context, Depth, Intent, Next, Object, Plan, Problem, ProblemKind, Reader, Result, Stage, Time,
+    Write,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +19,11 @@ use crate::diff::observe::moved_file;
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::step::{Step, Steps};
-use crate::table::layout::{METADATA_TABLE, PROPERTIES};
+use crate::table::data_file::split_folder;
+use crate::table::layout::{HistoryFileName, METADATA_TABLE, PROPERTIES, file_name};
 use crate::table::listing::Listed;
 use crate::table::metadata_table::{Freshness, Indexes};
+use crate::table::partition;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile, Timeline, is_initial};
 
@@ -174,8 +177,8 @@ impl MetadataTable {
             Self::Absent if !is_offered && context.depth < Depth::Full => return Ok(None),
             _ => {}
         }
-        let leftovers = indexes::leftovers(context.mirror).await?;
-        if leftovers.is_empty() && !is_offered {
+        let discarding = discard(context.mirror).await?;
+        if discarding.is_empty() && !is_offered {
             return Ok(None);
         }
         let mut cursor = context.cursor.clone();
@@ -184,10 +187,25 @@ impl MetadataTable {
         }
         let cursor = &cursor;
         let mut plan = detach(&Context { cursor, ..*context }, data)?;
-        let deletes = leftovers.into_iter().map(|it| Write::delete(it.key));
-        plan.stages.add(Step::DiscardMetadataTable, deletes);
+        plan.stages.extend(discarding);
         Ok(Some(plan))
     }
+}
+
+/// Deletes a page of whatever the mirror holds of a metadata table. If that breaks off, a scan may
+/// take up the rest, and it trusts a manifest to have its files. So the manifests go first.
+async fn discard(mirror: &Reader) -> Result<Vec<Stage>> {
+    let (page, mut stages) = (indexes::leftovers(mirror).await?, Vec::new());
+    let is_history_file = |it: &Object| HistoryFileName::parse(file_name(&it.key)).is_some();
+    if let Some(file) = page.iter().find(|it| is_history_file(it)) {
+        let history = partition::objects(mirror, split_folder(&file.key).0).await?;
+        let manifests = history.into_iter().filter(|it| !is_history_file(it));
+        let deletes = manifests.map(|it| Write::delete(it.key));
+        stages.add(Step::DiscardMetadataTable, deletes);
+    }
+    let deletes = page.into_iter().map(|it| Write::delete(it.key));
+    stages.add(Step::DiscardMetadataTable, deletes);
+    Ok(stages)
 }
 
 /// Readers stop using it; its files stay, for the scan that attaches it again.

@@ -1,14 +1,15 @@
 //! What a scan does about files that the source lacks, though a commit names them or the replica
 //! has them.
 
+use lakemirror_engine::location::join_key;
 use lakemirror_engine::verification::KeyRange;
 use lakemirror_engine::{Context, Intent, Object, Problem, Result};
 
 use super::table_diff::TableDiff;
 use crate::step::Step;
-use crate::table::data_file::{DataFile, split_folder};
+use crate::table::data_file::{DataFile, PARTITION_MARKER, split_folder};
 use crate::table::files::{FileIndex, FileStatus};
-use crate::table::metadata_table::Indexes;
+use crate::table::metadata_table::{Indexes, unmarked_indexes};
 use crate::table::objects::DataObject;
 use crate::table::partition;
 use crate::table::state::TableState;
@@ -60,6 +61,9 @@ impl<'r> MissingFiles<'r> {
                 missing.warnings.push(warning);
             }
         }
+        if let Some(indexes) = indexes {
+            check_markers(table.source(), range, indexes).await?;
+        }
         let extra = range.pairs.iter().filter(|pair| pair.source.is_none());
         for copy in extra
             .filter_map(|pair| pair.mirror.as_ref())
@@ -77,6 +81,25 @@ impl<'r> MissingFiles<'r> {
         }
         Ok(missing)
     }
+}
+
+/// Holds the metadata table for an index that has lost its marker.
+async fn check_markers(source: &TableState, range: &KeyRange, indexes: &Indexes) -> Result<()> {
+    let originals = range.pairs.iter().filter(|pair| pair.source.is_some());
+    let unmarked = unmarked_indexes(originals.map(|pair| pair.key.as_str()));
+    for index in unmarked.intersection(&indexes.available) {
+        if partition::markers(&source.reader, [index])
+            .await?
+            .is_empty()
+        {
+            return Err(Problem::held(
+                source.reader.url(&join_key(index, PARTITION_MARKER)),
+                "this index has records, and the source has lost its marker",
+                "Put the file back, or rebuild the metadata table",
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl Judge<'_, '_> {
