@@ -19,14 +19,16 @@ pub(super) struct Clues {
     /// The last rollback of each write that the table has all the same.
     pub failed_attempts: BTreeMap<String, Time>,
     pub late_writes: Vec<LateWrite>,
-    pub ends_in_layout_v1: bool,
+    /// The mirror was a table in layout V2, and is one in V1 now. A first copy that broke off before
+    /// a downgrade has V2's history too, and never got its commits in their order.
+    pub followed_a_downgrade: bool,
 }
 
 impl Clues {
     pub fn correct_completions(&self, by_requested_time: &mut [Commit]) {
         distrust_rewritten(by_requested_time, &self.first_stored);
         cap_completions(by_requested_time);
-        if self.ends_in_layout_v1 {
+        if self.followed_a_downgrade {
             follow_layout_v2(by_requested_time);
         }
         follow_failed_attempts(by_requested_time, &self.failed_attempts);

@@ -72,6 +72,22 @@ async fn a_marker_that_outlasts_its_dropped_folder_goes_with_the_archival_and_is
 }
 
 #[tokio::test]
+async fn replaced_files_that_outlast_their_marker_need_none() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.write(1, "commit", &[base("a", "f1", 1)]);
+    drop_partition(&table, 2, &["f1"]);
+    rig.remove("a/.hoodie_partition_metadata");
+    rig.sync().await;
+    rig.remove("a/");
+    assert_eq!(rig.try_scrub().await.warnings, []);
+    table.begin(3, "commit");
+    table.put_files(&[base("a", "f3", 3)]);
+    rig.event().await;
+    assert_eq!(rig.scrub().await, 0);
+}
+
+#[tokio::test]
 async fn a_table_over_another_formats_files_is_refused_whether_or_not_its_commit_is_archived() {
     for is_archived in [false, true] {
         let rig = Rig::new(Scope::Table);

@@ -64,6 +64,11 @@ fn slow_and_retaining(faults: &mut Faults) {
     retaining(faults);
 }
 
+fn crashing_and_retaining(faults: &mut Faults) {
+    retaining(faults);
+    (faults.crash, faults.lost_checkpoint) = (500, 300);
+}
+
 /// The runner cannot adjust the faults, so a failure brings its trace.
 fn assert_holds(simulation: &Simulation, seeds: u64) {
     if let Err(failure) = simulation.run_all(0..seeds) {
@@ -215,6 +220,9 @@ stories! {
     a_folder_that_is_dropped_just_after_a_clean_leaves_no_marker: Table, calm,
         ["removed folders", "plain listing"],
         "create, commit, overwrite, wait, hurry, clean, drop a folder";
+    a_first_copy_that_a_downgrade_overtook_keeps_the_order_of_restore_points: Table, crashing_and_retaining,
+        ["version 9", "short timeline", "plain listing"],
+        "hurry, create, begin, commit, finish, archive, pause, commit, archive, downgrade";
     an_empty_timeline_is_not_shown_with_a_later_archive: Table, slow_and_retaining,
         ["version 6", "short timeline", "plain listing", "empty start"],
         "create, pause, hurry, commit, commit, clean, archive";

@@ -96,9 +96,10 @@ pub(super) async fn find_needed(
     findings: &mut FileFindings<'_>,
 ) -> Result<()> {
     let mirror = &standing.mirror;
-    let named = range.pairs.iter().filter(|pair| {
-        pair.mirror.is_some() && standing.serves(&pair.key) && index.named(&pair.key).is_some()
-    });
+    let is_read = |key: &str| {
+        standing.serves(key) && index.named(key).is_some() && !index.is_known_replaced(key)
+    };
+    let named = (range.pairs.iter()).filter(|pair| pair.mirror.is_some() && is_read(&pair.key));
     let folders: BTreeSet<String> = named
         .map(|it| partition::of(mirror.role, &it.key))
         .collect();

@@ -222,6 +222,11 @@ impl<'a> FileIndex<'a> {
         DataFile::parse(key).is_some_and(|it| self.known_status(key, &it) == FileStatus::Superseded)
     }
 
+    /// Whether an active replacecommit hides this file.
+    pub fn is_known_replaced(&self, key: &str) -> bool {
+        DataFile::parse(key).is_some_and(|it| self.known_status(key, &it) == FileStatus::Replaced)
+    }
+
     /// The status of a file in the range, whether or not this table has it.
     pub async fn status(&mut self, key: &str) -> Result<FileStatus> {
         let file = DataFile::parse(key).unwrap_or_else(|| DataFile::alone(key));
