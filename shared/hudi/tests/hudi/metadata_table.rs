@@ -221,6 +221,29 @@ async fn an_index_keeps_the_files_that_the_source_loses_as_it_is_finished() {
 }
 
 #[tokio::test]
+async fn a_log_from_while_an_index_was_built_is_not_taken_for_cleaned() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.data.begin(2, "indexing");
+    (table.metadata).put_files(&table.logs("record_index", &t(2), "0-0-0"));
+    table.commit(3, &["files", "record_index"]);
+    let built = [format!(
+        "record_index/record-index-0-0_0-1-1_{}.hfile",
+        t(2)
+    )];
+    table.metadata.put_files(&built);
+    let delta = format!("{METADATA}.hoodie/timeline/{}_{}.deltacommit", t(2), t(4));
+    rig.put(&delta, commit_json(&built));
+    table.list("files,record_index", "");
+    rig.put(&table.data.key(2, "indexing"), "{}");
+    follow(&rig).await;
+
+    let log = table.logs("record_index", &t(3), "0-1-1").remove(0);
+    rig.remove(&format!("{METADATA}{log}"));
+    assert!(rig.scrub_holds().await.object.ends_with(&log));
+}
+
+#[tokio::test]
 async fn an_index_is_not_offered_without_a_file_that_its_build_names() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);

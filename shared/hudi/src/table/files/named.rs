@@ -12,7 +12,7 @@ use crate::table::instant::commit::{CommitDecoder, Fact, names_a_stray};
 use crate::table::instant::undo::RolledBack;
 use crate::table::state::TableState;
 use crate::table::support::{has_blobs, is_external};
-use crate::table::timeline::{Action, State};
+use crate::table::timeline::{Action, State, is_initial};
 
 /// What an instant records about a file.
 #[derive(Clone)]
@@ -162,7 +162,9 @@ impl<'a> Reading<'a> {
         // (`HoodieFileGroup.getBaseInstantTime`).
         let is_build = self.table.is_metadata_table() && self.is_delta && !file.is_log;
         let completion = self.completion.as_deref();
-        let order = completion.filter(|_| file.is_log || is_build);
+        // An indexer's time is its start, and writers add to the index from then on. An initial
+        // time says nothing.
+        let order = completion.filter(|_| file.is_log || (is_build && is_initial(file.time)));
         let order = order.unwrap_or(file.time).to_owned();
         if is_build {
             let built = files.built.entry(logical_partition(&key).to_owned());
