@@ -246,7 +246,7 @@ async fn has_archived_since(
     if search.contents.archived.keys().any(is_unread) {
         return Ok(true);
     }
-    // So can the listing of the baseline.
+    // The baseline's own history may hold an instant that it has as pending.
     search.where_expected(&keys, vanished).await?;
     Ok((vanished.iter()).any(|time| search.contents.archived.contains_key(*time)))
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::advance::{Advance, Advanced};
 use super::cursor::{HAS_BLOBS, idle};
+use super::damage::{give_up, is_damage};
 use super::mend::{Losses, Position, mend};
 use super::metadata_table::{self, MetadataTable, Observed};
 use super::rebuild_reason::RebuildReason;
@@ -277,12 +278,10 @@ async fn scan_and_switch(
         match scan::advance(context, data, table).await {
             Ok(scan::Scanned::Wholly(catch_up)) => scanned.push(*catch_up),
             Ok(scan::Scanned::Partly(plan)) => return Ok(*plan),
-            Err(damage) if table.is_metadata_table() && metadata_table::is_damage(&damage) => {
+            Err(damage) if table.is_metadata_table() && is_damage(&damage) => {
                 // What the observation left for the next plan may explain it.
                 return Ok(match table.observed.is_complete() {
-                    true => {
-                        metadata_table::give_up(context, (data.source(), table.source()), damage)
-                    }
+                    true => give_up(context, (data.source(), table.source()), damage),
                     false => idle(context, Next::More),
                 });
             }

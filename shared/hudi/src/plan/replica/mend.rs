@@ -5,7 +5,7 @@ use lakemirror_engine::{Context, Depth, Next, Object, Plan, Problem, Result, Sta
 use serde::{Deserialize, Serialize};
 
 use super::cursor::idle;
-use super::metadata_table::give_up;
+use super::damage::give_up;
 use crate::diff::auxiliary::AuxiliaryDiff;
 use crate::diff::files::{self, FileFault, Mend};
 use crate::diff::observe::lost_properties;

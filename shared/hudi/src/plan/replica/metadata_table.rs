@@ -5,13 +5,12 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::{
-    Context, Depth, Intent, Next, Object, Plan, Problem, ProblemKind, Reader, Result, Stage, Time,
-    Write,
+    Context, Depth, Intent, Next, Object, Plan, Problem, ProblemKind, Reader, Result, Stage, Write,
 };
-use serde::{Deserialize, Serialize};
 
 use super::ahead::read_news;
 use super::cursor::{forget_metadata_table, idle, metadata_timeline};
+use super::damage::{Damage, is_damage};
 use super::indexes;
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
@@ -26,8 +25,6 @@ use crate::table::metadata_table::{Freshness, Indexes};
 use crate::table::partition;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile, Timeline, is_initial};
-
-const GIVEN_UP: &str = "metadataTableDamage";
 
 pub(super) enum Observed {
     Settled(MetadataTable),
@@ -48,41 +45,6 @@ pub(super) enum MetadataTable {
     Damaged(Damage),
 }
 
-/// What is wrong with the source's metadata table. The checkpoint keeps it, as the evidence may go:
-/// with the replica's copy, or with the commit that names a lost file.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Damage {
-    /// When its timeline last gained a file, and which.
-    #[serde(default)]
-    last_write: Option<(Time, String)>,
-    /// Of the data table. An index is dropped with no instant.
-    #[serde(default)]
-    properties_etag: String,
-    #[serde(rename = "damage")]
-    problem: Problem,
-}
-
-impl Damage {
-    fn new(data: &TableState, metadata: Option<&TableState>, problem: Problem) -> Self {
-        Self {
-            last_write: metadata.and_then(last_write),
-            properties_etag: data.file.fetched.object.etag.clone(),
-            problem,
-        }
-    }
-
-    /// Only a write can mend it. An `rm -r` changes the timeline too.
-    fn persists(&self, data: &TableState, metadata: &TableState) -> bool {
-        self.properties_etag == data.file.fetched.object.etag
-            && last_write(metadata) <= self.last_write
-    }
-}
-
-fn last_write(table: &TableState) -> Option<(Time, String)> {
-    let objects = table.timeline().files().map(|file| &file.object);
-    objects.map(|it| (it.modified, it.key.clone())).max()
-}
-
 impl MetadataTable {
     pub async fn observe(
         context: &Context<'_>,
@@ -98,9 +60,7 @@ impl MetadataTable {
             Ok(None) => return Ok(Observed::Moving),
             Err(problem) => return Self::unusable(data, None, problem),
         };
-        if let Some(damage) = context.cursor.get::<Damage>(GIVEN_UP)
-            && damage.persists(data.source(), &observed.source)
-        {
+        if let Some(damage) = Damage::recall(context.cursor, data.source(), &observed.source) {
             return Ok(Observed::Settled(Self::Damaged(damage)));
         }
         Ok(match compare(data, &observed, may_wait).await {
@@ -183,7 +143,7 @@ impl MetadataTable {
         }
         let mut cursor = context.cursor.clone();
         if let Self::Damaged(damage) = self {
-            cursor.set(GIVEN_UP, damage);
+            damage.store(&mut cursor);
         }
         let cursor = &cursor;
         let mut plan = detach(&Context { cursor, ..*context }, data)?;
@@ -227,22 +187,6 @@ pub(super) fn detach(context: &Context<'_>, data: &TableDiff) -> Result<Plan> {
 fn is_offered(data: &TableDiff) -> bool {
     let own = data.observed.mirror.properties.as_ref();
     own.is_some_and(|own| !Indexes::of(own).is_empty())
-}
-
-/// A denied or failed read is no damage: it fails the pass.
-pub(super) fn is_damage(problem: &Problem) -> bool {
-    problem.holds() || problem.kind == ProblemKind::Invalid
-}
-
-pub(super) fn give_up(
-    context: &Context<'_>,
-    (data, metadata): (&TableState, &TableState),
-    damage: Problem,
-) -> Plan {
-    let mut plan = idle(context, Next::More);
-    (plan.cursor).set(GIVEN_UP, Damage::new(data, Some(metadata), damage));
-    plan.backfill = true;
-    plan
 }
 
 /// `None` if it cannot be made to agree with the `data` table's observation.

@@ -12,6 +12,7 @@ mod cleaning;
 mod completion_order;
 mod conveyor;
 mod cursor;
+mod damage;
 mod decide;
 mod gone_files;
 mod indexes;

@@ -158,12 +158,11 @@ impl<'a> Reading<'a> {
             files.oldest = Some(writer.to_owned());
         }
         files.unclaimed.remove(file.time);
-        // A log joins the newest base file that was requested before the log's commit completed
-        // (`HoodieFileGroup.getBaseInstantTime`).
         let is_build = self.table.is_metadata_table() && self.is_delta && !file.is_log;
         let completion = self.completion.as_deref();
-        // An indexer's time is its start, and writers add to the index from then on. An initial
-        // time says nothing.
+        // A log joins the newest base file that was requested before the log's commit completed
+        // (`HoodieFileGroup.getBaseInstantTime`). Writers add to an index from its indexer's time
+        // on; an initial time says nothing of when that was.
         let order = completion.filter(|_| file.is_log || (is_build && is_initial(file.time)));
         let order = order.unwrap_or(file.time).to_owned();
         if is_build {
