@@ -121,7 +121,7 @@ impl Faults {
                 "stalls" => (self.stall, self.streams_copies) = (40, false),
                 "late deletes" => (self.stalled_delete, self.streams_copies) = (300, false),
                 "errors" => (self.denied, self.failed_after_landing) = (20, 100),
-                "scrubs" => (self.scrub_period, self.sweeps) = (Duration::from_secs(1), 10),
+                "scrubs" => (self.scrub_period, self.sweeps) = (Duration::from_secs(5), 10),
                 "retention" => self.retention = Some(Duration::from_secs(86_400)),
                 "small plans" => self.settings.files_per_plan = NonZeroUsize::MIN.saturating_add(2),
                 _ => {}

@@ -18,8 +18,8 @@ const GRACE: Duration = Duration::from_secs(20);
 const AWAITING_TIMELINE: &str = "awaitingArchiveSince";
 /// `HoodieTableConfig.modify` deletes the file before it writes it again.
 const AWAITING_PROPERTIES: &str = "awaitingPropertiesSince";
-/// A moving source can look damaged. So a hold must be seen twice on the same source, and the need
-/// for a rebuild twice if the source has moved.
+/// A moving source can look damaged. So a hold must be seen twice on the same source, a damaged
+/// metadata table twice, and the need for a rebuild twice if the source has moved.
 const LOOKS: usize = 4;
 
 pub(crate) async fn plan(context: Context<'_>) -> Result<Plan> {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::reading::{METADATA, PROPERTIES, property};
 use crate::rig::{Rig, assert_order};
-use crate::writing::{P6, Writer, commit_json, f, p8, rollback_metadata, t};
+use crate::writing::{HISTORY, P6, Writer, commit_json, f, p8, rollback_metadata, t};
 
 const INITIAL: &str = "00000000000000000";
 
@@ -377,6 +377,23 @@ async fn one_that_has_lost_a_marker_is_not_taken_up() {
     let warnings = rig.event().await.warnings;
     assert!(warnings[0].object.ends_with(&marker), "{warnings:?}");
     assert_eq!(offered(&rig), "");
+}
+
+#[tokio::test]
+async fn one_that_was_discarded_for_a_lost_history_file_comes_back_with_that_file() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    follow(&rig).await;
+    table.commit(2, &["files"]);
+    table.metadata.archive(1..=1);
+    let key = format!("{METADATA}{HISTORY}{}_{}_0.parquet", t(1), t(1));
+    let bytes = rig.source()[&key].clone();
+    rig.remove(&key);
+    rig.event().await;
+    assert_eq!(offered(&rig), "");
+    rig.put(&key, bytes);
+    rig.sync().await;
+    assert_eq!(rig.mirror(), rig.source());
 }
 
 #[tokio::test]

@@ -223,6 +223,9 @@ stories! {
     a_first_copy_that_a_downgrade_overtook_keeps_the_order_of_restore_points: Table, crashing_and_retaining,
         ["version 9", "short timeline", "plain listing"],
         "hurry, create, begin, commit, finish, archive, pause, commit, archive, downgrade";
+    an_archived_rollback_of_a_compaction_causes_no_rebuild: Table, crashing,
+        ["version 6", "merge-on-read", "short timeline", "plain listing", "small plans"],
+        "create, commit, commit, compact, wait, roll back, roll back, pause, archive, commit";
     an_empty_timeline_is_not_shown_with_a_later_archive: Table, slow_and_retaining,
         ["version 6", "short timeline", "plain listing", "empty start"],
         "create, pause, hurry, commit, commit, clean, archive";

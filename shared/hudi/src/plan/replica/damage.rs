@@ -13,7 +13,7 @@ const FIELD: &str = "metadataTableDamage";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Damage {
-    /// When its timeline last gained a file, and which.
+    /// When its timeline or history last gained a file, and which.
     #[serde(default)]
     last_write: Option<(Time, String)>,
     /// Of the data table. An index is dropped with no instant.
@@ -46,7 +46,9 @@ impl Damage {
 }
 
 fn last_write(table: &TableState) -> Option<(Time, String)> {
-    let objects = table.timeline().files().map(|file| &file.object);
+    let instants = table.timeline().files().map(|file| &file.object);
+    let objects = (instants.chain(table.listed.manifests.values()))
+        .chain(table.listed.history_files.values());
     objects.map(|it| (it.modified, it.key.clone())).max()
 }
 

@@ -30,7 +30,8 @@ pub(in crate::plan) enum Planned {
     Ready(Box<Plan>),
     /// An archival, an upgrade or the unscheduling of a compaction is awaited.
     Unfinished,
-    /// It calls for a rebuild, perhaps only because the source moved between two requests.
+    /// It calls for a rebuild or a discard, perhaps only because the source moved between two
+    /// requests.
     Doubtful,
 }
 
@@ -146,7 +147,10 @@ async fn decide(
         return Ok(idle(context, Next::Wait(reason)).into());
     }
     if let Some(withdrawal) = metadata.withdraw_if_wrong(context, data).await? {
-        return Ok(withdrawal.into());
+        return Ok(match metadata {
+            MetadataTable::Damaged(_) if may_doubt => Planned::Doubtful,
+            _ => withdrawal.into(),
+        });
     }
     if let Some(reason) = standing_reason(context) {
         return Ok(rebuild(context, data, metadata, reason).await?.into());

@@ -151,10 +151,24 @@ async fn may_have_renamed_logs(table: &TableDiff) -> Result<bool> {
 /// A rollback of the compaction itself deletes its plan too, and follows those of later writes.
 async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
     let (source, mirror) = (table.source(), table.observed.mirror.timeline());
-    let later = source.timeline().iter();
-    let later: Vec<&Instant> = later.filter(|it| it.id.time.as_str() > plan).collect();
+    let own = table.observed.mirror_table();
+    // The source may have archived a rollback that the mirror shows.
+    let is_archived =
+        |it: &&Instant| it.id.action == Action::Rollback && source.timeline().get(&it.id).is_none();
+    let archived = (own.iter()).flat_map(|own| {
+        own.timeline()
+            .completed()
+            .filter(is_archived)
+            .map(move |it| (it, own))
+    });
+    let listed = source.timeline().iter().map(|it| (it, source));
+    let later = listed
+        .chain(archived)
+        .filter(|(it, _)| it.id.time.as_str() > plan);
+    let mut later = Vec::from_iter(later);
+    later.sort_by_key(|(it, _)| &it.id);
     let (mut has_logs, mut is_rolled_back) = (false, false);
-    for instant in later {
+    for (instant, holder) in later {
         match instant.id.action {
             // A write that the replica has not begun to copy tells by its own files if they moved.
             Action::DeltaCommit if !is_rolled_back => return Ok(true),
@@ -165,7 +179,7 @@ async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
                 return Ok(true);
             }
             Action::Rollback if !is_rolled_back => {
-                is_rolled_back = Undoing::read(source, instant).await?.takes_back(plan);
+                is_rolled_back = Undoing::read(holder, instant).await?.takes_back(plan);
                 has_logs = !is_rolled_back;
             }
             _ => {}

@@ -215,7 +215,7 @@ impl Writer {
         Some(())
     }
 
-    pub(super) fn clean_metadata_table(&mut self) -> Option<()> {
+    fn clean_metadata_table(&mut self) -> Option<()> {
         let table = &self.source[METADATA];
         let mut bases = reading::visible(table);
         bases.retain(|file| file.role == Role::Base);

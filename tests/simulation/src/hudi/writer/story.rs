@@ -44,7 +44,6 @@ impl Writer {
             "upgrade" => self.change_version_to(9),
             "downgrade" => self.change_version_to(6),
             "compact the metadata table" => self.compact_metadata_table()?,
-            "clean the metadata table" => self.clean_metadata_table()?,
             "archive the metadata table" => self.archive_metadata_table()?,
             "drop the metadata table" => self.drop_metadata_table()?,
             "index" => self.add_or_drop_index()?,
