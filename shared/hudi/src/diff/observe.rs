@@ -120,9 +120,7 @@ impl Observation {
                     Some(Some(it)) if it.etag == table.file.fetched.object.etag => true,
                     Some(_) => table.is_current().await?,
                 };
-            // If every trusted commit was archived between two listings, the table would seem empty.
-            let is_outrun =
-                table.timeline().last_commit().is_none() && too_new.iter().next().is_some();
+            let is_outrun = is_outrun(table.timeline(), &too_new);
             if *table.layout() != layout {
                 layout = table.layout().clone();
             } else if is_steady && !is_outrun {
@@ -146,6 +144,15 @@ impl Observation {
             "its properties or history changed during every listing",
         ))
     }
+}
+
+/// Whether an archival between two listings may have taken every trusted commit before an instant
+/// that is `too_new`. The table would seem empty, or readers would take that instant's files for
+/// committed, as they are older than the first commit (`HoodieFileGroup.isFileSliceCommitted`).
+fn is_outrun(trusted: &Timeline, too_new: &Timeline) -> bool {
+    let first_commit = trusted.completed().find(|it| it.id.action.is_write());
+    let oldest = too_new.iter().next();
+    oldest.is_some_and(|oldest| first_commit.is_none_or(|first| oldest.id < first.id))
 }
 
 /// Hudi moves instants to the other layout, file by file, before it changes the properties
@@ -287,6 +294,14 @@ mod tests {
             timeline.add(InstantFile { name, object });
         }
         timeline
+    }
+
+    #[test]
+    fn a_commit_that_is_too_new_needs_a_trusted_one_before_it() {
+        assert!(is_outrun(&timeline(&[]), &timeline(&[2])));
+        assert!(is_outrun(&timeline(&[3]), &timeline(&[2, 4])));
+        assert!(!is_outrun(&timeline(&[1, 3]), &timeline(&[2])));
+        assert!(!is_outrun(&timeline(&[]), &timeline(&[])));
     }
 
     #[test]
