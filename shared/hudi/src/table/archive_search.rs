@@ -20,8 +20,7 @@ pub(crate) async fn archived_among<'t>(
 ) -> Result<BTreeSet<&'t str>> {
     let mut search = ArchiveSearch::new(&table.reader);
     if !times.is_empty() {
-        let mut keys = table.archive_keys().await?.unwrap_or_default();
-        keys.reverse();
+        let keys = table.archive_keys_newest_first().await?;
         search.find(&keys, times).await?;
     }
     let is_archived = |time: &&str| search.contents.archived.contains_key(*time);

@@ -76,6 +76,21 @@ impl<'r> Indexed<'r> {
         self.metadata.write(n, "deltacommit", &logs);
         self.data.commits([n]);
     }
+
+    /// Begins a record index as instant 2, and returns its placeholders.
+    fn begin_index(&self) -> Vec<String> {
+        self.data.begin(2, "indexing");
+        let placeholders = self.logs("record_index", &t(2), "0-0-0");
+        self.metadata.put_files(&placeholders);
+        self.list("files", "record_index");
+        placeholders
+    }
+
+    /// What follows the index's deltacommit.
+    fn finish_index(&self) {
+        self.list("files,record_index", "");
+        self.data.rig.put(&self.data.key(2, "indexing"), "{}");
+    }
 }
 
 fn offered(rig: &Rig) -> String {
@@ -174,11 +189,7 @@ async fn an_async_index_is_mirrored_as_it_grows_and_offered_last() {
         let rig = Rig::new(Scope::Table);
         let table = Indexed::create(&rig, &p8(), buckets);
         follow(&rig).await;
-        table.data.begin(2, "indexing");
-        table
-            .metadata
-            .put_files(&table.logs("record_index", &t(2), "0-0-0"));
-        table.list("files", "record_index");
+        table.begin_index();
         table.commit(3, &["files", "record_index"]);
         follow(&rig).await;
 
@@ -188,8 +199,7 @@ async fn an_async_index_is_mirrored_as_it_grows_and_offered_last() {
             t(2)
         )];
         table.metadata.write(2, "deltacommit", &built);
-        table.list("files,record_index", "");
-        rig.put(&table.data.key(2, "indexing"), "{}");
+        table.finish_index();
         assert_order(
             &follow(&rig).await,
             &[&built[0], ".deltacommit", PROPERTIES],
@@ -201,16 +211,12 @@ async fn an_async_index_is_mirrored_as_it_grows_and_offered_last() {
 async fn an_index_keeps_the_files_that_the_source_loses_as_it_is_finished() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);
-    table.data.begin(2, "indexing");
-    let placeholders = table.logs("record_index", &t(2), "0-0-0");
-    table.metadata.put_files(&placeholders);
-    table.list("files", "record_index");
+    let placeholders = table.begin_index();
     follow(&rig).await;
 
     let built = format!("record_index/record-index-0-0_0-1-1_{}.hfile", t(2));
     table.metadata.write(2, "deltacommit", &[built]);
-    table.list("files,record_index", "");
-    rig.put(&table.data.key(2, "indexing"), "{}");
+    table.finish_index();
     let whole = rig.source();
     rig.remove(&format!("{METADATA}{}", placeholders[0]));
     rig.remove(&format!(
@@ -224,8 +230,7 @@ async fn an_index_keeps_the_files_that_the_source_loses_as_it_is_finished() {
 async fn a_log_from_while_an_index_was_built_is_not_taken_for_cleaned() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);
-    table.data.begin(2, "indexing");
-    (table.metadata).put_files(&table.logs("record_index", &t(2), "0-0-0"));
+    table.begin_index();
     table.commit(3, &["files", "record_index"]);
     let built = [format!(
         "record_index/record-index-0-0_0-1-1_{}.hfile",
@@ -234,8 +239,7 @@ async fn a_log_from_while_an_index_was_built_is_not_taken_for_cleaned() {
     table.metadata.put_files(&built);
     let delta = format!("{METADATA}.hoodie/timeline/{}_{}.deltacommit", t(2), t(4));
     rig.put(&delta, commit_json(&built));
-    table.list("files,record_index", "");
-    rig.put(&table.data.key(2, "indexing"), "{}");
+    table.finish_index();
     follow(&rig).await;
 
     let log = table.logs("record_index", &t(3), "0-1-1").remove(0);
@@ -247,9 +251,7 @@ async fn a_log_from_while_an_index_was_built_is_not_taken_for_cleaned() {
 async fn an_index_is_not_offered_without_a_file_that_its_build_names() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);
-    table.data.begin(2, "indexing");
-    (table.metadata).put_files(&table.logs("record_index", &t(2), "0-0-0"));
-    table.list("files", "record_index");
+    table.begin_index();
     follow(&rig).await;
 
     let built = [format!(
@@ -257,8 +259,7 @@ async fn an_index_is_not_offered_without_a_file_that_its_build_names() {
         t(2)
     )];
     table.metadata.write(2, "deltacommit", &built);
-    table.list("files,record_index", "");
-    rig.put(&table.data.key(2, "indexing"), "{}");
+    table.finish_index();
     rig.remove(&format!("{METADATA}{}", built[0]));
     rig.faults().check = Some(Box::new(|files| {
         let offered = property(files, "", "hoodie.table.metadata.partitions");

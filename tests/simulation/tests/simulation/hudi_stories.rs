@@ -66,7 +66,7 @@ fn slow_and_retaining(faults: &mut Faults) {
 
 fn crashing_and_retaining(faults: &mut Faults) {
     retaining(faults);
-    (faults.crash, faults.lost_checkpoint) = (500, 300);
+    crashing(faults);
 }
 
 /// The runner cannot adjust the faults, so a failure brings its trace.
@@ -217,7 +217,7 @@ stories! {
 
 stories! {
     MANY_SEEDS;
-    a_folder_that_is_dropped_just_after_a_clean_leaves_no_marker: Table, calm,
+    a_folder_that_is_dropped_just_after_a_clean_leaves_a_scrub_nothing_to_mend: Table, calm,
         ["removed folders", "plain listing"],
         "create, commit, overwrite, wait, hurry, clean, drop a folder";
     a_first_copy_that_a_downgrade_overtook_keeps_the_order_of_restore_points: Table, crashing_and_retaining,

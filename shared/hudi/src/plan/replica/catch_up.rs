@@ -226,8 +226,7 @@ async fn has_archived_since(
     if !has_grown && vanished.is_empty() {
         return Ok(false);
     }
-    let mut keys = source.archive_keys().await?.unwrap_or_default();
-    keys.reverse();
+    let keys = source.archive_keys_newest_first().await?;
     let is_recent = |key: &&String| match HistoryFileName::parse(file_name(key)) {
         Some(name) => {
             name.newest > baseline.newest || baseline.pending.iter().any(|it| name.spans(it))

@@ -151,24 +151,16 @@ async fn may_have_renamed_logs(table: &TableDiff) -> Result<bool> {
 /// A rollback of the compaction itself deletes its plan too, and follows those of later writes.
 async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
     let (source, mirror) = (table.source(), table.observed.mirror.timeline());
-    let own = table.observed.mirror_table();
     // The source may have archived a rollback that the mirror shows.
-    let is_archived =
-        |it: &&Instant| it.id.action == Action::Rollback && source.timeline().get(&it.id).is_none();
-    let archived = (own.iter()).flat_map(|own| {
-        own.timeline()
-            .completed()
-            .filter(is_archived)
-            .map(move |it| (it, own))
-    });
-    let listed = source.timeline().iter().map(|it| (it, source));
-    let later = listed
-        .chain(archived)
-        .filter(|(it, _)| it.id.time.as_str() > plan);
-    let mut later = Vec::from_iter(later);
-    later.sort_by_key(|(it, _)| &it.id);
+    let is_archived = |it: &Instant| source.timeline().get(&it.id).is_none();
+    let rollbacks = mirror
+        .completed()
+        .filter(|it| it.id.action == Action::Rollback);
+    let known = (source.timeline().iter()).chain(rollbacks.filter(|it| is_archived(it)));
+    let mut later = Vec::from_iter(known.filter(|it| it.id.time.as_str() > plan));
+    later.sort_by_key(|it| &it.id);
     let (mut has_logs, mut is_rolled_back) = (false, false);
-    for (instant, holder) in later {
+    for instant in later {
         match instant.id.action {
             // A write that the replica has not begun to copy tells by its own files if they moved.
             Action::DeltaCommit if !is_rolled_back => return Ok(true),
@@ -179,7 +171,13 @@ async fn was_written_since(table: &TableDiff, plan: &str) -> Result<bool> {
                 return Ok(true);
             }
             Action::Rollback if !is_rolled_back => {
-                is_rolled_back = Undoing::read(holder, instant).await?.takes_back(plan);
+                let undoing = match is_archived(instant) {
+                    true => {
+                        Undoing::read_in(&table.observed.mirror.reader, mirror, instant).await?
+                    }
+                    false => Undoing::read(source, instant).await?,
+                };
+                is_rolled_back = undoing.takes_back(plan);
                 has_logs = !is_rolled_back;
             }
             _ => {}

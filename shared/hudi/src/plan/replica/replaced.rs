@@ -47,8 +47,7 @@ pub(super) async fn after_archival(
     if left.is_empty() {
         return Ok(Some(Vec::new()));
     }
-    let mut keys = source.archive_keys().await?.unwrap_or_default();
-    keys.reverse();
+    let keys = source.archive_keys_newest_first().await?;
     let mut search = ArchiveSearch::new(&source.reader);
     search.find(&keys, &left).await?;
     if !left
