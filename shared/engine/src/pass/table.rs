@@ -17,8 +17,8 @@ use crate::storage::reader::Reader;
 use crate::work::Queue;
 
 const MISSING: &str = "missingAtDeadline";
-/// A checkpoint must stay small.
-const MISSING_HANDED_ON: usize = 8;
+/// The bytes of keys that a checkpoint has room for, beside all else in DynamoDB's 400 KB.
+const ROOM_FOR_MISSING: usize = 64 * 1024;
 
 /// Whose checkpoint belongs to the mirror, as the last round found.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,7 +170,11 @@ impl<'a> Pass<'a> {
     /// Tells the next pass what this one could not copy. Otherwise each might find that out just
     /// before its time ends.
     pub fn hand_on_missing(&mut self) {
-        let some = Vec::from_iter(self.missing.iter().take(MISSING_HANDED_ON));
+        let mut bytes = 0;
+        let some = Vec::from_iter(self.missing.iter().take_while(|key| {
+            bytes += key.len();
+            bytes <= ROOM_FOR_MISSING
+        }));
         (self.checkpoint.cursor).set(MISSING, Some(some).filter(|it| !it.is_empty()));
     }
 

@@ -345,6 +345,20 @@ async fn a_table_that_gets_nowhere_says_so_and_counts_as_behind() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pass_with_time_for_one_plan_tells_the_next_of_every_file_that_it_found_gone() {
+    let mut rig = with_files(100);
+    let (storage, source) = (rig.storage.clone(), rig.subscription.source.clone());
+    let sky = Sky::over(&mut rig, move |key, _| {
+        storage.remove(&source, key);
+        Fate::Lands
+    });
+    sky.log().listing_takes = Duration::from_secs(25);
+    let cursor = invoke(&rig).await.checkpoint.cursor;
+    let missing: Vec<String> = cursor.get("missingAtDeadline").unwrap();
+    assert_eq!(missing.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_whose_pass_was_killed_counts_as_behind() {
     let mut rig = Rig::new();
     Sky::over(&mut rig, once("toy/2", Fate::Hangs));
