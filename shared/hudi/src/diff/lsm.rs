@@ -26,6 +26,8 @@ pub(crate) struct Lsm {
     pub previous: Manifest,
     /// The source's history is older than the mirror's, or another one.
     pub fell: bool,
+    /// Copied by a pass that broke off, and never live in the mirror.
+    pub skipped_manifests: Vec<Object>,
     pub stale_manifests: Vec<Object>,
     pub stale_files: Vec<Object>,
 }
@@ -133,11 +135,13 @@ impl Lsm {
                 self.previous = kept;
             }
         }
-        self.stale_manifests = stale
-            .iter()
-            .filter_map(|version| mirror.listed.manifests.get(version))
-            .cloned()
-            .collect();
+        for (version, manifest) in &mirror.listed.manifests {
+            if was_skipped(observed, *version) {
+                self.skipped_manifests.push(manifest.clone());
+            } else if stale.contains(version) {
+                self.stale_manifests.push(manifest.clone());
+            }
+        }
         self.stale_files = gone_files(observed)
             .filter(|file| !referenced.contains(&file.key))
             .cloned()
@@ -200,12 +204,14 @@ fn stale_manifests(observed: &Observation) -> BTreeSet<u64> {
             .map(|(previous, _)| *previous),
     };
     let is_stale = |it: &u64| {
-        // A pass that broke off copied it, and it never became live.
-        let was_skipped = previous.is_some_and(|previous| previous < *it) && *it < version;
         let is_gone = !observed.source.listed.manifests.contains_key(it);
-        was_skipped || (is_gone && *it != version && Some(*it) != previous)
+        was_skipped(observed, *it) || (is_gone && *it != version && Some(*it) != previous)
     };
     mirrored.keys().copied().filter(is_stale).collect()
+}
+
+fn was_skipped(observed: &Observation, manifest: u64) -> bool {
+    observed.mirror.history_version() < manifest && manifest < observed.source.history_version()
 }
 
 fn gone_files(observed: &Observation) -> impl Iterator<Item = &Object> {

@@ -60,6 +60,9 @@ pub(super) fn copy_history(
     let files = history.archives.copies.iter().chain(&lsm.copies);
     stages.add(Step::HistoryFiles, files.map(bring));
     stages.add(Step::HistoryManifest, lsm.manifest_copy.iter().map(bring));
+    // Once the pointer has passed it, such a manifest looks like the one that readers were using.
+    let skipped = lsm.skipped_manifests.iter().map(Write::delete_unchanged);
+    stages.add(Step::PruneManifests, skipped);
     let current = observed.mirror.version_file.as_ref().map(|it| &it.object);
     let put = |bytes| Write::replace(observed.source.layout().version_key(), bytes, current);
     stages.add(Step::HistoryVersion, lsm.version.clone().map(put));

@@ -341,7 +341,7 @@ async fn a_commit_never_overtakes_what_was_appended_to_the_last_archive() {
 }
 
 #[tokio::test]
-async fn a_manifest_that_never_became_live_goes_with_the_next_archival() {
+async fn a_manifest_that_never_became_live_goes_before_the_version_passes_it() {
     let rig = Rig::new(Scope::Timeline);
     let table = with_history(&rig);
     rig.sync().await;
@@ -351,8 +351,12 @@ async fn a_manifest_that_never_became_live_goes_with_the_next_archival() {
     rig.faults().fatal = None;
     table.set_history(4, &[(1, 4, 1), (5, 6, 0)]);
     rig.remove(&format!("{HISTORY}manifest_2"));
+    rig.faults().fatal = Some(Box::new(|write| write.ends_with("_version_")));
+    assert!(rig.try_pass(Depth::Event).await.is_none());
+    rig.faults().fatal = None;
     rig.event().await;
-    assert!(!rig.mirror().contains_key(&format!("{HISTORY}manifest_3")));
+    let has = |number| (rig.mirror()).contains_key(&format!("{HISTORY}manifest_{number}"));
+    assert_eq!([2, 3, 4].map(has), [true, false, true]);
     rig.assert_idle().await;
 }
 
