@@ -75,6 +75,24 @@ pub(crate) fn unmarked_indexes<'k>(keys: impl Iterator<Item = &'k str>) -> BTree
     filled.difference(&marked).map(|&it| it.into()).collect()
 }
 
+/// The indexes that have placeholders among these keys, and neither a placeholder nor a base file
+/// of a completed commit. Hudi gives them the time of the commit that builds the index
+/// (`HoodieBackedTableMetadataWriter.initializeFileGroups`), so that commit is unfinished or lost.
+pub(crate) fn unbuilt_indexes<'k>(
+    metadata: &TableState,
+    keys: impl Iterator<Item = &'k str>,
+) -> BTreeSet<String> {
+    let (mut begun, mut built) = (BTreeSet::new(), BTreeSet::new());
+    for (key, file) in keys.filter_map(|key| Some((key, DataFile::parse(key)?))) {
+        if (file.is_placeholder || !file.is_log) && metadata.has_committed(file.time) {
+            built.insert(logical_partition(key));
+        } else if file.is_placeholder {
+            begun.insert(logical_partition(key));
+        }
+    }
+    begun.difference(&built).map(|&it| it.into()).collect()
+}
+
 /// The same properties file, with another value for a key that it has.
 fn with_property(table: &Reader, file: &[u8], key: &str, value: &str) -> Result<Bytes> {
     let remedy = "Put back the file that Hudi wrote";

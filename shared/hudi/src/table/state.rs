@@ -184,15 +184,17 @@ impl TableState {
             let mut pending = timeline.at(file.time).flat_map(|it| it.pending());
             self.is_metadata_table() || pending.any(|it| it.name.action == Action::Compaction)
         };
-        // During an archival the listing can have a hole, which history fills.
-        let is_archived = || {
-            let keys = self.listed.history_files.keys();
-            let mut names = keys.filter_map(|key| HistoryFileName::parse(file_name(key)));
-            timeline.at(file.time).next().is_none() && names.any(|name| name.spans(file.time))
-        };
-        timeline.is_committed(file.time)
+        self.has_committed(file.time)
             || self.is_placeholder(file)
             || (self.hides_writer(file) && follows_a_plan())
-            || is_archived()
+    }
+
+    /// As `Timeline::is_committed`. During an archival the listing can have a hole, which history
+    /// fills.
+    pub fn has_committed(&self, time: &str) -> bool {
+        let (timeline, keys) = (self.timeline(), self.listed.history_files.keys());
+        let mut names = keys.filter_map(|key| HistoryFileName::parse(file_name(key)));
+        timeline.is_committed(time)
+            || (timeline.at(time).next().is_none() && names.any(|name| name.spans(time)))
     }
 }

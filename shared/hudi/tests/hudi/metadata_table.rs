@@ -33,17 +33,17 @@ impl<'r> Indexed<'r> {
             metadata,
             buckets,
         };
-        table.build(0);
+        table.build("files", INITIAL, 0);
         table.list("files", "");
         table.commit(1, &["files"]);
         table
     }
 
-    fn build(&self, completion: u32) {
-        self.metadata
-            .put_files(&self.logs("files", INITIAL, "0-0-0"));
+    /// An empty index: its placeholders, and the commit of their `time`.
+    pub fn build(&self, index: &str, time: &str, completion: u32) {
+        self.metadata.put_files(&self.logs(index, time, "0-0-0"));
         let key = format!(
-            "{METADATA}.hoodie/timeline/{INITIAL}_{}.deltacommit",
+            "{METADATA}.hoodie/timeline/{time}_{}.deltacommit",
             t(completion)
         );
         self.data.rig.put(&key, commit_json(&[]));
@@ -270,6 +270,23 @@ async fn an_index_is_not_offered_without_a_file_that_its_build_names() {
 }
 
 #[tokio::test]
+async fn an_index_is_not_offered_without_the_commit_that_built_it() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    table.begin_index();
+    table.commit(3, &["files", "record_index"]);
+    follow(&rig).await;
+
+    table.finish_index();
+    rig.faults().check = Some(Box::new(|files| {
+        let offered = property(files, "", "hoodie.table.metadata.partitions");
+        assert!(!offered.unwrap().contains("record_index"));
+    }));
+    let warnings = rig.event().await.warnings;
+    assert!(warnings[0].object.ends_with("record_index"), "{warnings:?}");
+}
+
+#[tokio::test]
 async fn an_index_goes_only_when_it_is_disabled_and_named_for_dropping() {
     for (is_enabled, is_named) in [(true, true), (true, false), (false, false), (false, true)] {
         let rig = Rig::new(Scope::Table);
@@ -310,7 +327,7 @@ async fn a_rebuilt_one_is_replaced_whole() {
     follow(&rig).await;
     rig.remove(&format!("{METADATA}files/"));
     rig.remove(&format!("{METADATA}.hoodie/timeline/"));
-    table.build(2);
+    table.build("files", INITIAL, 2);
     table.commit(3, &["files"]);
     let (old, new) = (
         table.metadata.key(1, "deltacommit"),

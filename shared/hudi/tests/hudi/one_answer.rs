@@ -135,9 +135,7 @@ async fn a_log_of_an_unfinished_write_is_no_placeholder_whatever_its_token() {
 async fn an_index_that_was_offered_while_empty_gets_its_marker_with_its_first_log() {
     let rig = Rig::new(Scope::Table);
     let table = Indexed::create(&rig, &p8(), FLAT);
-    table
-        .metadata
-        .put_files(&table.logs("column_stats", "00000000000000001", "0-0-0"));
+    table.build("column_stats", "00000000000000001", 0);
     rig.remove(&format!(
         "{METADATA}column_stats/.hoodie_partition_metadata"
     ));

@@ -14,7 +14,7 @@ use crate::table::data_file::{DataFile, is_data_path, is_partition_marker, logic
 use crate::table::files::InstantFiles;
 use crate::table::layout::{META, METADATA_TABLE, PROPERTIES};
 use crate::table::listing::Digest;
-use crate::table::metadata_table::{Indexes, unmarked_indexes};
+use crate::table::metadata_table::{Indexes, unbuilt_indexes, unmarked_indexes};
 use crate::table::objects::DataObject;
 use crate::table::state::TableRole;
 use crate::table::timeline::{Action, InstantFile, is_initial};
@@ -194,11 +194,14 @@ pub(super) async fn fill_new(
     Ok(metadata.nest(stages))
 }
 
-/// Whether both sides lack this index's marker, or a file of it that a new commit names. The
-/// `listings` are later than the observation, so even a clean may have taken one.
+/// Whether both sides lack this index's marker, the commit that built it, or a file of it that a new
+/// commit names. The `listings` are later than the observation, so even a clean may have taken one.
 async fn lacks_a_file(metadata: &TableDiff, index: &str, listings: [&[Object]; 2]) -> Result<bool> {
     let listed = BTreeSet::from_iter(listings.into_iter().flatten().map(|it| it.key.as_str()));
-    if !unmarked_indexes(listed.iter().copied()).is_empty() {
+    let keys = || listed.iter().copied();
+    if unmarked_indexes(keys()).contains(index)
+        || unbuilt_indexes(metadata.source(), keys()).contains(index)
+    {
         return Ok(true);
     }
     let is_lacking = |key: &str| logical_partition(key) == index && !listed.contains(key);

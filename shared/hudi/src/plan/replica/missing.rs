@@ -9,7 +9,7 @@ use super::table_diff::TableDiff;
 use crate::step::Step;
 use crate::table::data_file::{DataFile, PARTITION_MARKER, split_folder};
 use crate::table::files::{FileIndex, FileStatus};
-use crate::table::metadata_table::{Indexes, unmarked_indexes};
+use crate::table::metadata_table::{Indexes, unbuilt_indexes, unmarked_indexes};
 use crate::table::objects::DataObject;
 use crate::table::partition;
 use crate::table::state::TableState;
@@ -62,7 +62,7 @@ impl<'r> MissingFiles<'r> {
             }
         }
         if let Some(indexes) = indexes {
-            check_markers(table.source(), range, indexes).await?;
+            check_indexes(table.source(), range, indexes).await?;
         }
         let extra = range.pairs.iter().filter(|pair| pair.source.is_none());
         for copy in extra
@@ -83,11 +83,22 @@ impl<'r> MissingFiles<'r> {
     }
 }
 
-/// Holds the metadata table for an index that has lost its marker.
-async fn check_markers(source: &TableState, range: &KeyRange, indexes: &Indexes) -> Result<()> {
+/// Holds the metadata table for an index that has lost its marker, or the commit that built it. A
+/// range may have only a part of an index, so it can only raise the doubt.
+async fn check_indexes(source: &TableState, range: &KeyRange, indexes: &Indexes) -> Result<()> {
     let originals = range.pairs.iter().filter(|pair| pair.source.is_some());
-    let unmarked = unmarked_indexes(originals.map(|pair| pair.key.as_str()));
-    for index in unmarked.intersection(&indexes.available) {
+    let keys = originals.map(|pair| pair.key.as_str());
+    for index in unbuilt_indexes(source, keys.clone()).intersection(&indexes.available) {
+        let all = source.reader.objects(&format!("{index}/")).await?;
+        if unbuilt_indexes(source, all.iter().map(|it| it.key.as_str())).contains(index) {
+            return Err(Problem::held(
+                source.reader.url(index),
+                "the properties offer this index, and the source has lost the commit that built it",
+                "Put the commit back, or rebuild the metadata table",
+            ));
+        }
+    }
+    for index in unmarked_indexes(keys).intersection(&indexes.available) {
         if partition::markers(&source.reader, [index])
             .await?
             .is_empty()
