@@ -1,7 +1,7 @@
 //! The metadata table in a replica. No released Hudi writes the bucketed layout or has the drop
 //! setting, so these tables are generated.
 
-use lakemirror_engine::{Depth, Scope, TableState};
+use lakemirror_engine::{Checkpoint, Depth, Scope, TableState};
 use lakemirror_hudi::data_file::logical_partition;
 use serde_json::json;
 
@@ -384,6 +384,26 @@ async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
         );
         rig.assert_idle().await;
     }
+}
+
+#[tokio::test]
+async fn damage_that_the_first_release_recorded_is_found_again_and_can_end() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    let log = &table.logs("files", &t(1), "0-1-1")[..1];
+    rig.remove(&format!("{METADATA}{}", log[0]));
+    rig.event().await;
+    let stored =
+        include_str!("../../../../tests/fixtures/released/0.1.0-damaged-metadata-table.json");
+    let released: Checkpoint = serde_json::from_str(stored).unwrap();
+    rig.edit_checkpoint(|it| it.clone_from(&released)).await;
+    assert_eq!(rig.sync().await.warnings, released.warnings);
+    assert_eq!(offered(&rig), "");
+
+    table.metadata.put_files(log);
+    table.commit(2, &["files"]);
+    assert_eq!(rig.event().await.warnings, []);
+    assert_eq!(rig.mirror(), rig.source());
 }
 
 #[tokio::test]
