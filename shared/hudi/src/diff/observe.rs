@@ -120,10 +120,10 @@ impl Observation {
                     Some(Some(it)) if it.etag == table.file.fetched.object.etag => true,
                     Some(_) => table.is_current().await?,
                 };
-            let is_outrun = is_outrun(table.timeline(), &too_new);
+            let starts_late = starts_after(table.timeline(), &too_new);
             if *table.layout() != layout {
                 layout = table.layout().clone();
-            } else if is_steady && !is_outrun {
+            } else if is_steady && !starts_late {
                 let observed = Self {
                     moved_file: other
                         .and_then(|it| moved_file(&it, &table.listed, view.timeline())),
@@ -149,7 +149,7 @@ impl Observation {
 /// Whether an archival between two listings may have taken every trusted commit before an instant
 /// that is `too_new`. The table would seem empty, or readers would take that instant's files for
 /// committed, as they are older than the first commit (`HoodieFileGroup.isFileSliceCommitted`).
-fn is_outrun(trusted: &Timeline, too_new: &Timeline) -> bool {
+fn starts_after(trusted: &Timeline, too_new: &Timeline) -> bool {
     let first_commit = trusted.completed().find(|it| it.id.action.is_write());
     let oldest = too_new.iter().next();
     oldest.is_some_and(|oldest| first_commit.is_none_or(|first| oldest.id < first.id))
@@ -298,10 +298,10 @@ mod tests {
 
     #[test]
     fn a_commit_that_is_too_new_needs_a_trusted_one_before_it() {
-        assert!(is_outrun(&timeline(&[]), &timeline(&[2])));
-        assert!(is_outrun(&timeline(&[3]), &timeline(&[2, 4])));
-        assert!(!is_outrun(&timeline(&[1, 3]), &timeline(&[2])));
-        assert!(!is_outrun(&timeline(&[]), &timeline(&[])));
+        assert!(starts_after(&timeline(&[]), &timeline(&[2])));
+        assert!(starts_after(&timeline(&[3]), &timeline(&[2, 4])));
+        assert!(!starts_after(&timeline(&[1, 3]), &timeline(&[2])));
+        assert!(!starts_after(&timeline(&[]), &timeline(&[])));
     }
 
     #[test]

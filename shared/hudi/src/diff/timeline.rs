@@ -53,7 +53,10 @@ impl TimelineDiff {
         let Some(removals) = Removals::find(observed, &mut history, may_wait).await? else {
             return Ok(None);
         };
-        if may_wait && !history.archives.copies.is_empty() && is_outrun(&observed.source).await? {
+        if may_wait
+            && !history.archives.copies.is_empty()
+            && may_predate_its_archives(&observed.source).await?
+        {
             return Ok(None);
         }
         if may_wait && history.lacks_converted_history(observed).await? {
@@ -142,7 +145,7 @@ impl TimelineDiff {
 
 /// Archives are listed last. By then they may be a new table's, which uses their names again, or
 /// hold the first commits of a table that was listed without any.
-async fn is_outrun(source: &TableState) -> Result<bool> {
+async fn may_predate_its_archives(source: &TableState) -> Result<bool> {
     let is_empty = source.timeline().last_commit().is_none();
     Ok(!source.is_current().await? || (is_empty && source.has_moved().await?))
 }
