@@ -155,6 +155,17 @@ def test_a_restore_keeps_such_a_log_on_top_of_later_ones(lakemirror, tmp_path):
     assert restored[-1].read_bytes() == stranded.read_bytes()
 
 
+def test_a_restore_keeps_the_order_of_logs_when_an_older_one_has_grown(lakemirror, tmp_path):
+    """After an unscheduling, Hudi 0.15 appends to the log before the renamed one."""
+    replica = followed(lakemirror, tmp_path, "v6_log_appended_to_after_an_unscheduling")
+    lakemirror("restore", replica, tmp_path / "then", "--as-of", "20270102104339543")
+    originals, restored = (
+        [log.read_bytes() for log in sorted(table.glob("nairobi/.*.log.?_?-0-?"))]
+        for table in (replica, tmp_path / "then")
+    )
+    assert len(originals) == 2 and restored == originals
+
+
 def test_a_point_has_the_logs_of_a_commit_whose_archive_is_not_yet_closed(lakemirror, tmp_path):
     source, replica = tmp_path / "source", tmp_path / "replica"
     ops = lives.load_kept("hudi", "v6_pass_within_an_unscheduling")[0].ops

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use lakemirror_engine::Result;
 use lakemirror_engine::location::join_key;
 use lakemirror_engine::past::{Content, Holdings, Lack, Piece, Recipe};
+use lakemirror_engine::reserved::fingerprint;
 
 use super::commit::{Commit, File, moment};
 use super::commit_file;
 use super::ledger::Ledger;
 use super::records::Records;
 use super::side_files;
-use super::slices::{Group, Slices, group_id};
+use super::slices::{Group, Slices};
 use crate::table::data_file::{DataFile, split_folder};
 use crate::table::layout::PROPERTIES;
 use crate::table::metadata_table::Indexes;
@@ -100,7 +101,7 @@ pub(super) async fn of(
 ) -> Result<Result<Recipe, Lack>> {
     let (slices, mut recipe) = (Slices::of(ledger, lineage)?, Recipe::default());
     let (mut folders, mut missing) = (BTreeSet::new(), None);
-    let mut renumbered = BTreeMap::new();
+    let versions = slices.log_versions(ledger, lineage)?;
     slices.each_file(ledger, lineage, |group, file| {
         if file.is_change_data() {
             return;
@@ -109,12 +110,12 @@ pub(super) async fn of(
         if !folders.contains(folder) {
             folders.insert(folder.to_owned());
         }
-        match data_piece(group, &file, &mut renumbered) {
+        match data_piece(group, &file, &versions) {
             Some(piece) => recipe.add(&piece),
             None => missing = Some(file.key),
         }
     })?;
-    drop(renumbered);
+    drop(versions);
     let Outline { run, properties } = match (outline(ledger, records, lineage, &slices), missing) {
         (_, Some(key)) => {
             return Ok(Err(format!(
@@ -155,21 +156,15 @@ pub(super) async fn of(
     Ok(Ok(recipe))
 }
 
-/// `renumbered` counts the logs of each group that have been given another name so far.
-fn data_piece(group: &Group, file: &File, renumbered: &mut BTreeMap<u128, u32>) -> Option<Piece> {
+/// `versions` has those of the logs that get another name.
+fn data_piece(group: &Group, file: &File, versions: &BTreeMap<u128, u32>) -> Option<Piece> {
     let copy = file.copy.clone()?;
     let log = DataFile::parse(&file.key).filter(|it| it.is_log);
     // Without its compaction, Hudi would not read a log that carries that time. So all logs go
     // under the slice's time, as `CompactionAdminClient` renames them when it unschedules one.
-    let key = match log.filter(|_| group.awaits_compaction()) {
-        Some(log) => {
-            let later = renumbered
-                .entry(group_id(log.folder, log.file_id))
-                .or_default();
-            // Hudi reads a stranded log last, even after those that were written later.
-            let last = group.logs * (1 + u32::from(file.is_stranded));
-            let (version, time) = (last - *later, group.slice.digits());
-            *later += 1;
+    let key = match log.and_then(|log| Some((log, versions.get(&fingerprint(&file.key))?))) {
+        Some((log, version)) => {
+            let time = group.slice.digits();
             join_key(
                 log.folder,
                 &format!(".{}_{time}.log.{version}_1-0-1", log.file_id),

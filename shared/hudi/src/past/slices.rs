@@ -54,7 +54,7 @@ pub(super) struct Group {
     /// The first commit since the group was last replaced.
     born: u32,
     /// How many logs were written to it.
-    pub logs: u32,
+    logs: u32,
 }
 
 impl Group {
@@ -63,7 +63,7 @@ impl Group {
     }
 
     /// Some logs carry the time of a compaction that had not completed.
-    pub fn awaits_compaction(&self) -> bool {
+    fn awaits_compaction(&self) -> bool {
         self.named_after_base > self.slice
     }
 }
@@ -145,6 +145,34 @@ impl Slices {
                 self.tally.count(group, 1);
             }
         })
+    }
+
+    /// Numbers the logs of each group that awaits a compaction, by their keys' fingerprints. Readers
+    /// go by version, and a log gets that from its first commit, though a later one may append to it.
+    pub fn log_versions(&self, ledger: &Ledger, lineage: &[usize]) -> Result<BTreeMap<u128, u32>> {
+        let (mut versions, mut counts) = (BTreeMap::new(), BTreeMap::<u128, u32>::new());
+        if !self.groups.values().any(Group::awaits_compaction) {
+            return Ok(versions);
+        }
+        for index in lineage {
+            ledger.each_change(&ledger.commits[*index], |change| {
+                let Change::Wrote(written) = change else {
+                    return;
+                };
+                let file = parse(&written.key);
+                let id = group_id(file.folder, file.file_id);
+                let group = self.groups.get(&id);
+                let group = group.filter(|it| it.awaits_compaction() && it.born as usize <= *index);
+                if let Some(group) = group.filter(|_| file.is_log && !written.is_change_data()) {
+                    let count = counts.entry(id).or_default();
+                    *count += 1;
+                    // Hudi reads a stranded log last, even after those that were written later.
+                    let version = *count + group.logs * u32::from(written.is_stranded);
+                    versions.entry(fingerprint(&written.key)).or_insert(version);
+                }
+            })?;
+        }
+        Ok(versions)
     }
 
     /// Tells `take` of each file of the newest slices once, the last written first.
