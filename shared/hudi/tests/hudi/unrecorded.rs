@@ -72,6 +72,24 @@ async fn a_marker_that_outlasts_its_dropped_folder_goes_with_the_archival_and_is
 }
 
 #[tokio::test]
+async fn a_commit_is_not_shown_without_the_marker_that_a_later_drop_has_taken() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    table.write(1, "commit", &[base("b", "f1", 1)]);
+    rig.sync().await;
+    table.write(2, "commit", &[base("a", "f2", 2)]);
+    drop_partition(&table, 3, &["f2"]);
+    rig.remove("a/.hoodie_partition_metadata");
+    let (commit, drop) = (table.key(2, "commit"), table.key(3, "replacecommit"));
+    rig.faults().check = Some(Box::new(move |files| {
+        let is_read = files.contains_key(PROPERTIES);
+        assert!(!is_read || files.contains_key(&commit) == files.contains_key(&drop));
+    }));
+    rig.event().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn replaced_files_that_outlast_their_marker_need_none() {
     let rig = Rig::new(Scope::Table);
     let table = Writer::create(&rig, "", &p8());

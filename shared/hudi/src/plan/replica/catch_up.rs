@@ -126,10 +126,15 @@ impl<'p> CatchUp<'p> {
         {
             return Ok(None);
         }
+        let markers = partition::markers(&table.source().reader, &all.folders).await?;
+        let is_new = |it: &Instant| !table.source_timeline().has_completed(&it.id);
+        if replaced::may_have_dropped(table.source(), (&all.folders, &markers), is_new).await? {
+            return Ok(None);
+        }
         Ok(Some(Self {
             table,
             scan,
-            markers: partition::markers(&table.source().reader, &all.folders).await?,
+            markers,
             command_logs: all.command_logs,
             files: all.files,
             superseded,

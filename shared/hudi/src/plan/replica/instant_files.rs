@@ -6,15 +6,15 @@ use lakemirror_engine::{Context, Cursor, Object, Stage, Transfer, Write};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{HAS_BLOBS, marked_indexes, set_marked_indexes};
-use super::indexes;
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
+use super::{indexes, replaced};
 use crate::step::{Step, Steps};
 use crate::table::data_file::{DataFile, FileGroup, logical_partition, split_folder};
 use crate::table::files::{InstantFiles, record_index};
 use crate::table::layout::METADATA_TABLE;
 use crate::table::partition;
-use crate::table::timeline::{Action, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile};
 
 pub(super) const POSITION: &str = "commit";
 /// A large commit saves its position after this many files.
@@ -87,6 +87,11 @@ pub(super) async fn plan(
         true => lacking_index_markers(table, &files.folders, cursor).await?,
         false => lacking_markers(table, &files.folders, marked).await?,
     };
+    let is_later = |it: &Instant| file.name.action.is_write() && it.id.time > file.name.requested;
+    let unmarked = &files.folders - marked;
+    if replaced::may_have_dropped(table.source(), (&unmarked, &markers), is_later).await? {
+        return Err(stuck(RebuildReason::FileGone));
+    }
     let dropped = files.dropped();
 
     let mut stages = Vec::new();

@@ -10,11 +10,15 @@ use lakemirror_engine::{Object, Result, Write};
 use super::table_diff::TableDiff;
 use crate::table::archive;
 use crate::table::archive_search::ArchiveSearch;
-use crate::table::data_file::{DataFile, FileGroup, is_data_path, is_partition_marker};
+use crate::table::data_file::{
+    DataFile, FileGroup, is_data_path, is_partition_marker, split_folder,
+};
 use crate::table::instant::commit::Fact;
 use crate::table::instant::read_commit;
+use crate::table::listing::Listed;
 use crate::table::partition;
-use crate::table::timeline::Action;
+use crate::table::state::TableState;
+use crate::table::timeline::{Action, Instant};
 
 /// For the replacecommits that this observation archives.
 pub(super) async fn before_archival(table: &TableDiff) -> Result<Vec<Write>> {
@@ -61,6 +65,23 @@ pub(super) async fn after_archival(
         groups.extend(archive::replaced_groups(&source.reader, key).await?);
     }
     removed_by_the_source(table, &groups).await.map(Some)
+}
+
+/// Whether a replacecommit that `is_unshown` may explain why one of these folders has none of the
+/// `markers`. A folder's removal can take its marker first, and readers that list would then miss the
+/// rows of an earlier commit. The markers were listed after the timeline, so that is listed again.
+pub(super) async fn may_have_dropped(
+    source: &TableState,
+    (folders, markers): (&BTreeSet<String>, &[Object]),
+    is_unshown: impl Fn(&Instant) -> bool,
+) -> Result<bool> {
+    let marked = BTreeSet::from_iter(markers.iter().map(|it| split_folder(&it.key).0));
+    if source.is_metadata_table() || folders.iter().all(|it| marked.contains(it.as_str())) {
+        return Ok(false);
+    }
+    let now = Listed::read(&source.reader, source.layout()).await?;
+    let mut completed = now.timeline.completed();
+    Ok(completed.any(|it| it.id.action == Action::ReplaceCommit && is_unshown(it)))
 }
 
 /// Deletes of the mirror's files of these groups that the source no longer has.
