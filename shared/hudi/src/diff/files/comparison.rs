@@ -232,6 +232,9 @@ impl<'a> Judge<'a> {
                 true if standing.is_writing() => uncommitted("no completed instant names it"),
                 _ if !standing.mirror.counts(&file) || !standing.serves(key) => not_yet_copied(),
                 _ if source.is_placeholder(&file) && standing.is_behind() => not_yet_copied(),
+                _ if self.mirror_files.is_abandoned_placeholder(key, &file) => {
+                    uncommitted("a write that failed made this empty file group")
+                }
                 // A first log after an archived compaction is named just like a placeholder.
                 _ if source.is_placeholder(&file)
                     && standing.is_writing()

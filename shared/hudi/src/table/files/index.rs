@@ -10,6 +10,7 @@ use lakemirror_engine::{Reader, Result};
 
 use super::named::{Named, NamedFiles, Place, Reading, names_files};
 use super::range::{Holder, all_under};
+use super::record_index;
 use crate::table::archive::{self, Visitor};
 use crate::table::data_file::{
     DataFile, FileGroup, PARTITION_MARKER, log_version, logical_partition,
@@ -18,6 +19,7 @@ use crate::table::layout::{HistoryFileName, file_name};
 use crate::table::listing::former_history_keys;
 use crate::table::state::TableState;
 use crate::table::support::{check_path, is_external};
+use crate::table::timeline::is_initial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileStatus {
@@ -212,9 +214,22 @@ impl<'a> FileIndex<'a> {
     /// take it for committed once archival has passed it, but no snapshot is of its time.
     pub fn is_hidden_leftover(&self, key: &str, file: &DataFile<'_>) -> bool {
         !file.is_log
-            && self.covers(file)
-            && self.files.unclaimed.contains(file.time)
+            && self.is_of_a_failed_write(file)
             && self.known_status(key, file) == FileStatus::Superseded
+    }
+
+    /// Whether this is a placeholder that a write made for a new partition before it failed. No
+    /// rollback removes it, and the next write to that partition makes its own.
+    pub fn is_abandoned_placeholder(&self, key: &str, file: &DataFile<'_>) -> bool {
+        self.table.is_placeholder(file)
+            && record_index::prefix_of_log(key).is_some()
+            && !is_initial(file.time)
+            && self.is_of_a_failed_write(file)
+    }
+
+    /// For a file that the mirror lacks.
+    fn is_of_a_failed_write(&self, file: &DataFile<'_>) -> bool {
+        self.covers(file) && self.files.unclaimed.contains(file.time)
     }
 
     /// Whether the instants that were read have replaced this file with a newer one.
