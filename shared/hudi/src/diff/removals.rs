@@ -84,6 +84,9 @@ impl Removals {
             let keys = history.source_keys(observed).await?;
             let times = rollbacks.into_iter().collect();
             history.search.where_expected(&keys, &times).await?;
+            if may_wait && self.may_await_an_archive(observed, &vanished, &history.search) {
+                return Ok(Evidence::TooEarly);
+            }
         }
         let open: Vec<&Instant> = vanished
             .into_iter()
@@ -138,6 +141,23 @@ impl Removals {
                 false => Evidence::NeedsEveryArchive,
             },
         )
+    }
+
+    /// Whether a rollback that an earlier restore may have erased can as well be in a V1 archive that
+    /// is not closed yet. A new restore is not kept waiting for that.
+    fn may_await_an_archive(
+        &self,
+        observed: &Observation,
+        vanished: &[&Instant],
+        search: &ArchiveSearch,
+    ) -> bool {
+        let is_shown = |time| (observed.mirror.timeline().at(time)).any(Instant::is_completed);
+        let mut restores = (self.undoings.iter()).filter(|it| it.action == Action::Restore);
+        let mut rollbacks = vanished.iter().filter(|it| is_completed_rollback(it));
+        observed.source.layout().is_v1()
+            && restores.all(|it| is_shown(&it.time))
+            && rollbacks
+                .any(|it| self.is_taken_back(it, search) && is_oldest_of_its_kind(observed, it))
     }
 
     fn is_taken_back(&self, instant: &Instant, search: &ArchiveSearch) -> bool {

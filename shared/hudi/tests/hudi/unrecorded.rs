@@ -416,6 +416,25 @@ async fn an_abandoned_restore_is_waited_for_only_until_commits_go_on() {
 }
 
 #[tokio::test]
+async fn a_version_6_rollback_that_an_earlier_restore_may_have_erased_gets_the_grace_too() {
+    let rig = Rig::new(Scope::Timeline);
+    let table = Writer::create(&rig, "", P6);
+    table.commits([1]);
+    let rollback = table.key(3, "rollback");
+    rig.put(&rollback, rollback_metadata(2, "p", &[], &[], &[]));
+    let plan = avro(&json!({"savepointToRestoreTimestamp": t(1)}), &[]);
+    rig.put(&table.key(4, "restore.requested"), plan.clone());
+    rig.put(&table.key(4, "restore"), plan);
+    rig.sync().await;
+
+    rig.remove(&rollback);
+    rig.stops_for_the_grace().await;
+    assert!(rig.mirror().contains_key(&rollback));
+    rig.event().await;
+    assert!(!rig.mirror().contains_key(&rollback));
+}
+
+#[tokio::test]
 async fn version_6_instants_that_go_before_their_archive_get_a_grace_in_any_pass() {
     let rig = Rig::new(Scope::Table);
     let table = Writer::create(&rig, "", P6);
