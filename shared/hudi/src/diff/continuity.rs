@@ -111,7 +111,7 @@ async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<
     };
     let is_active = |time: &str| {
         let timelines = [mirror.timeline(), source.timeline()];
-        (timelines.iter()).any(|timeline| timeline.at(time).any(Instant::is_completed))
+        (timelines.iter()).any(|timeline| timeline.has_completed_at(time))
     };
     // A restore has the files compared by listing. An earlier rollback that a V1 archival had deleted
     // by then was taken for erased.

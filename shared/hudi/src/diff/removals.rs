@@ -151,7 +151,7 @@ impl Removals {
         vanished: &[&Instant],
         search: &ArchiveSearch,
     ) -> bool {
-        let is_shown = |time| (observed.mirror.timeline().at(time)).any(Instant::is_completed);
+        let is_shown = |time| observed.mirror.timeline().has_completed_at(time);
         let mut restores = (self.undoings.iter()).filter(|it| it.action == Action::Restore);
         let mut rollbacks = vanished.iter().filter(|it| is_completed_rollback(it));
         observed.source.layout().is_v1()

@@ -59,7 +59,7 @@ pub(crate) async fn stranded(former: &Reader, promoted: &Reader) -> Result<Vec<C
             time: None,
         });
     }
-    commits.retain(|time, _| !promoted.timeline().at(time).any(Instant::is_completed));
+    commits.retain(|time, _| !promoted.timeline().has_completed_at(time));
 
     let times: Vec<String> = commits.keys().cloned().collect();
     let archived = archived_among(&promoted, &times.iter().map(String::as_str).collect()).await?;

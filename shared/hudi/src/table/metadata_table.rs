@@ -169,7 +169,7 @@ fn unrecorded<'t>(data: &'t TableState, metadata: &TableState) -> Vec<&'t Instan
             && timeline.last_commit() != Some(instant);
         (instant.id.action.is_write() || instant.id.action == Action::Clean)
             && !is_restored_over
-            && !records.at(time).any(Instant::is_completed)
+            && !records.has_completed_at(time)
             && (regular.first().is_some_and(|it| *time >= it.id.time)
                 || instant.completed().is_some_and(followed_the_build))
     };

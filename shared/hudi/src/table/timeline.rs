@@ -260,6 +260,11 @@ impl Timeline {
         self.get(id).is_some_and(Instant::is_completed)
     }
 
+    /// Whatever its action.
+    pub(crate) fn has_completed_at(&self, time: &str) -> bool {
+        self.at(time).any(Instant::is_completed)
+    }
+
     /// The instants with this requested time.
     pub fn at<'a>(&'a self, time: &'a str) -> impl Iterator<Item = &'a Instant> {
         let first = InstantId {

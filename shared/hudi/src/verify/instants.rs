@@ -155,7 +155,7 @@ impl Comparison<'_> {
         if is_delta && standing.is_withheld(time) {
             return Ok(None);
         }
-        let has_at = |side: &TableState| side.timeline().at(time).any(Instant::is_completed);
+        let has_at = |side: &TableState| side.timeline().has_completed_at(time);
         if let Some(table) = standing
             .table
             .as_ref()
@@ -216,11 +216,7 @@ impl Comparison<'_> {
             return Ok(has_files);
         }
         let metadata = mirror.load_metadata_table().await?;
-        let is_recorded = |it: TableState| {
-            it.timeline()
-                .at(&commit.name.requested)
-                .any(Instant::is_completed)
-        };
+        let is_recorded = |it: TableState| it.timeline().has_completed_at(&commit.name.requested);
         Ok((has_files || last.is_none()) && metadata.is_ok_and(is_recorded))
     }
 

@@ -14,7 +14,7 @@ use crate::table::layout::METADATA_TABLE;
 use crate::table::manifest::{Manifest, ManifestFile, parse_version};
 use crate::table::metadata_table::Freshness;
 use crate::table::state::TableState;
-use crate::table::timeline::{Instant, InstantFile};
+use crate::table::timeline::InstantFile;
 
 pub(super) async fn find(
     check: Check<'_>,
@@ -44,7 +44,7 @@ pub(super) async fn find(
     if let Some(table) = &standing.table {
         let verdict = |time: &str| match &standing.source {
             // The comparison has named the file.
-            Some(source) if source.timeline().at(time).any(Instant::is_completed) => None,
+            Some(source) if source.timeline().has_completed_at(time) => None,
             Some(_) => Some(SourceDamage),
             None => Some(MirrorDamage),
         };

@@ -245,7 +245,7 @@ async fn has_archived_since(
     // History is read after the listing, which so can show an archived instant as pending.
     let is_unread = |time: &String| {
         (*time > baseline.newest || baseline.pending.contains(time))
-            && !source.timeline().at(time).any(Instant::is_completed)
+            && !source.timeline().has_completed_at(time)
     };
     if search.contents.archived.keys().any(is_unread) {
         return Ok(true);

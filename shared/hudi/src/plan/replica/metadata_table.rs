@@ -244,12 +244,8 @@ fn may_be_another(metadata: &Observation, diff: &TimelineDiff) -> bool {
     let is_first = |file: &&InstantFile| file.is_completed() && is_initial(&file.name.requested);
     let replaced = diff.overwritten.iter().chain(&diff.removals.undone);
     let has_later_instant = mirror.completed().any(|it| !is_initial(&it.id.time));
-    (replaced.filter(is_first)).any(|file| has_completed(source, &file.name.requested))
+    (replaced.filter(is_first)).any(|file| source.has_completed_at(&file.name.requested))
         || (!has_later_instant && diff.removals.archived.iter().any(|it| is_first(&it)))
-}
-
-fn has_completed(timeline: &Timeline, time: &str) -> bool {
-    timeline.at(time).any(Instant::is_completed)
 }
 
 /// Makes the metadata table as it was when the data table was `first` listed, by leaving the
@@ -310,7 +306,7 @@ async fn check_freshness(data: &TableDiff, metadata: &Observation) -> Result<()>
         Freshness::Lacks(instants) => {
             let is_stale_in_mirror = instants.iter().any(|it| {
                 data.observed.mirror.timeline().has_completed(&it.id)
-                    && !has_completed(metadata.mirror.timeline(), &it.id.time)
+                    && !metadata.mirror.timeline().has_completed_at(&it.id.time)
             });
             let named = instants.iter().map(|it| &it.id).take(1);
             let named = named.map(|id| format!("lacks {} {}", id.action.name(), id.time));

@@ -11,7 +11,7 @@ use super::table_diff::TableDiff;
 use crate::table::data_file::{DataFile, is_partition_marker};
 use crate::table::listing::Digest;
 use crate::table::state::TableRole;
-use crate::table::timeline::{Action, Instant, InstantFile};
+use crate::table::timeline::{Action, InstantFile};
 
 const SCAN_VERSION: u32 = 1;
 /// A checkpoint must stay small, and archival takes the oldest first.
@@ -87,7 +87,7 @@ impl Baseline {
             pending: (source.iter().chain(data.source_timeline().iter()))
                 .filter(|it| {
                     table.source().is_withheld(&it.id.time)
-                        || !(it.is_completed() || source.at(&it.id.time).any(Instant::is_completed))
+                        || !(it.is_completed() || source.has_completed_at(&it.id.time))
                 })
                 .map(|it| it.id.time.clone())
                 .collect(),

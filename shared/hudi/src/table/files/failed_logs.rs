@@ -4,7 +4,7 @@ use lakemirror_engine::Result;
 
 use crate::codec::log_blocks::block_instants;
 use crate::table::state::TableState;
-use crate::table::timeline::{Action, Instant, Timeline};
+use crate::table::timeline::{Action, Timeline};
 
 /// Whether all blocks of such a log are of writes that never completed, and nothing lists it.
 pub(crate) async fn is_failed_log(table: &TableState, key: &str) -> Result<bool> {
@@ -17,7 +17,7 @@ pub(crate) async fn is_failed_log(table: &TableState, key: &str) -> Result<bool>
     let counts = |time: &String| {
         let is_unlisted = timeline.at(time).next().is_none();
         timeline.is_committed(time)
-            || timeline.at(time).any(Instant::is_completed)
+            || timeline.has_completed_at(time)
             || (has_cancelled_logs && is_unlisted && !follows_all(timeline, time))
     };
     let times = (table.reader.spool(key).await?).map(|it| block_instants(it.into_read()));

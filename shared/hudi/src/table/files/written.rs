@@ -146,8 +146,7 @@ impl InstantFiles {
         }
         // A compaction runs again under the same time, and may write the same names.
         let is_undone = |key: &String| {
-            DataFile::parse(key)
-                .is_none_or(|it| !table.timeline().at(it.time).any(Instant::is_completed))
+            DataFile::parse(key).is_none_or(|it| !table.timeline().has_completed_at(it.time))
         };
         let transfers = |logs: BTreeMap<String, u64>| {
             let logs = logs.into_iter();
