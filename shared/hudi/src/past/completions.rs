@@ -8,6 +8,7 @@ use lakemirror_engine::history::parse_digits;
 
 use super::commit::{Commit, moment};
 use crate::table::late_writes::{self, LateWrite};
+use crate::table::layout::Layout;
 
 /// Instant times are whole milliseconds, and each late write takes a nanosecond.
 const ROOM_FOR_LATE_WRITES: TimeDelta = TimeDelta::microseconds(500);
@@ -19,16 +20,35 @@ pub(super) struct Clues {
     /// The last rollback of each write that the table has all the same.
     pub failed_attempts: BTreeMap<String, Time>,
     pub late_writes: Vec<LateWrite>,
-    /// The mirror was a table in layout V2, and is one in V1 now. A first copy that broke off before
-    /// a downgrade has V2's history too, and never got its commits in their order.
-    pub followed_a_downgrade: bool,
+    pub layouts: Layouts,
+}
+
+/// The layouts in which the mirror has been a table.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layouts {
+    /// It has V2's history all the same if a downgrade overtook its first copy.
+    OnlyV1,
+    V1AfterV2,
+    EndsInV2,
+}
+
+impl Layouts {
+    pub fn of<'l>(oldest_first: impl DoubleEndedIterator<Item = &'l Layout>) -> Self {
+        match oldest_first.rev().position(|layout| !layout.is_v1()) {
+            None => Self::OnlyV1,
+            Some(0) => Self::EndsInV2,
+            Some(_) => Self::V1AfterV2,
+        }
+    }
 }
 
 impl Clues {
     pub fn correct_completions(&self, by_requested_time: &mut [Commit]) {
         distrust_rewritten(by_requested_time, &self.first_stored);
-        cap_completions(by_requested_time);
-        if self.followed_a_downgrade {
+        let is_in_v1 =
+            |it: &&mut Commit| self.layouts == Layouts::OnlyV1 || it.completion.is_none();
+        cap_completions(by_requested_time.iter_mut().filter(is_in_v1));
+        if self.layouts == Layouts::V1AfterV2 {
             follow_layout_v2(by_requested_time);
         }
         follow_failed_attempts(by_requested_time, &self.failed_attempts);
@@ -50,13 +70,9 @@ fn distrust_rewritten(by_requested_time: &mut [Commit], first_stored: &BTreeMap<
 
 /// Layout V1 knows some completion times and not others. A commit without one is placed by its
 /// requested time, and so must not overtake an earlier commit that has one.
-fn cap_completions(by_requested_time: &mut [Commit]) {
+fn cap_completions<'c>(by_requested_time: impl DoubleEndedIterator<Item = &'c mut Commit>) {
     let (mut cap, mut capped) = (Time::MAX_UTC, Vec::new());
-    for commit in by_requested_time
-        .iter_mut()
-        .rev()
-        .filter(|it| it.completion.is_none())
-    {
+    for commit in by_requested_time.rev() {
         match commit.completed == moment(&commit.requested) {
             true => cap = commit.completed - ROOM_FOR_LATE_WRITES,
             false if commit.completed > cap => capped.push((commit, cap)),
@@ -128,7 +144,7 @@ mod tests {
             completed: moment(&time(completed)),
             ..Commit::new(&time(requested), Action::Commit)
         });
-        cap_completions(&mut commits);
+        cap_completions(commits.iter_mut());
         let [first, second, third] = commits.map(|it| it.completed);
         assert!(second < first && first < third);
     }

@@ -11,7 +11,7 @@ use lakemirror_engine::reader::PARALLEL_READS;
 use lakemirror_engine::{Problem, Result, Time};
 
 use super::commit::{Body, Change, Commit, File, moment};
-use super::completions::Clues;
+use super::completions::{Clues, Layouts};
 use super::ledger::{Chunks, Ledger};
 use super::records::{Records, is_in_table};
 use crate::activity::Summary;
@@ -20,7 +20,7 @@ use crate::table::instant::Unreadable;
 use crate::table::instant::commit::{CommitDecoder, Fact};
 use crate::table::instant::undo::{RolledBack, Undo};
 use crate::table::late_writes;
-use crate::table::layout::{HistoryFileName, Layout, archive_number, file_name};
+use crate::table::layout::{HistoryFileName, archive_number, file_name};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, InstantFile, State, Timeline};
 use crate::table::writer_clock::observed_offset;
@@ -44,13 +44,12 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
     } = reading;
     (ledger.times).retain(|time| !hollow.contains(time) || commits.contains_key(time));
     ledger.commits = commits.into_values().collect();
-    let mut layouts = (records.properties.iter()).map(|it| &it.file.properties.layout);
+    let layouts = (records.properties.iter()).map(|it| &it.file.properties.layout);
     let mut clues = Clues {
         first_stored,
         failed_attempts: BTreeMap::new(),
         late_writes: late_writes::noted(&holdings.reader()).await?,
-        followed_a_downgrade: layouts.next_back().is_some_and(Layout::is_v1)
-            && !layouts.all(Layout::is_v1),
+        layouts: Layouts::of(layouts),
     };
     for rollback in undoings.iter().filter(|it| !it.is_restore) {
         for time in rollback.undo.instants.intersection(&in_table) {

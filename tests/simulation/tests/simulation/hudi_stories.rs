@@ -223,6 +223,9 @@ stories! {
     a_first_copy_that_a_downgrade_overtook_keeps_the_order_of_restore_points: Table, crashing_and_retaining,
         ["version 9", "short timeline", "plain listing"],
         "hurry, create, begin, commit, finish, archive, pause, commit, archive, downgrade";
+    a_commit_whose_time_a_downgrade_erased_follows_the_history_of_a_broken_first_copy: Table, crashing_and_retaining,
+        ["version 9", "short timeline", "plain listing"],
+        "hurry, create, begin, begin, finish, begin, finish, finish, archive, pause, downgrade";
     an_archived_rollback_of_a_compaction_causes_no_rebuild: Table, crashing,
         ["version 6", "merge-on-read", "short timeline", "plain listing", "small plans"],
         "create, commit, commit, compact, wait, roll back, roll back, pause, archive, commit";
