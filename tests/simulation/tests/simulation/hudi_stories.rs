@@ -99,6 +99,15 @@ stories! {
     merged_archives_that_the_mirror_never_saw_come_before_the_next_commit: Timeline, lossy,
         ["version 6", "short timeline", "plain listing"],
         "create, commit, archive, wait, hurry, fail, roll back failed, archive, merge archives, commit";
+    a_late_write_that_is_archived_unseen_follows_all_that_the_replica_showed: Table, retaining,
+        ["version 6", "short timeline"],
+        "create, begin, begin, begin, finish, finish, wait, hurry, finish, archive";
+    a_late_write_keeps_its_place_through_an_unseen_downgrade: Table, retaining,
+        ["version 9", "short timeline"],
+        "create, begin, begin, finish, wait, hurry, finish, downgrade";
+    writes_that_overlap_after_an_unseen_downgrade_keep_their_order: Table, retaining,
+        ["version 9", "short timeline"],
+        "create, commit, wait, hurry, downgrade, begin, begin, finish, finish";
     a_rollback_archived_before_a_restore_is_not_undone: Timeline, calm,
         ["short timeline", "plain listing"],
         "create, savepoint, commit, roll back, commit, wait, hurry, archive, restore";

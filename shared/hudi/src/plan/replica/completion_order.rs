@@ -10,41 +10,54 @@ use crate::table::late_writes::{self, LateWrite};
 use crate::table::timeline::{Instant, Timeline};
 use crate::table::writer_clock::observed_offset;
 
-/// For the late writes that the replica is about to get.
+/// For the late writes that the replica is about to get, be it only in an archive.
 pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
-    let (mut stages, source) = (Vec::new(), data.source());
-    if source.layout().is_v1() && !data.observed.switches_layout() {
-        let completions = data.diff.completions();
-        let is_new = |late: &LateWrite| completions.iter().any(|it| it.name.requested == late.time);
-        let note = |key: String| Write::Put {
-            key,
-            bytes: Default::default(),
-            condition: Condition::Always,
-        };
-        // The files' times say nothing in a table that was itself copied or converted, nor of two
-        // completions within one of S3's whole seconds.
-        let mut late = overtaken(data.observed.mirror.timeline());
-        if let Some(offset) = observed_offset(source.timeline(), Time::MIN_UTC) {
-            late.extend(late_writes::of(source.timeline(), offset));
-        }
-        let keys = BTreeSet::from_iter(late.into_iter().filter(is_new).map(|it| it.key()));
-        stages.add(Step::NoteOrder, keys.into_iter().map(note));
+    let (source, mirror) = (data.source().timeline(), data.observed.mirror.timeline());
+    let is_v1 = data.source().layout().is_v1();
+    let mut late = Vec::new();
+    // The files' times say nothing in a table that was itself copied or converted, nor of two
+    // completions within one of S3's whole seconds.
+    if is_v1 || data.observed.switches_layout() {
+        late.extend(overtaken(mirror));
     }
+    if is_v1 && let Some(offset) = observed_offset(source, Time::MIN_UTC) {
+        late.extend(late_writes::of(source, offset));
+    }
+    // A broken first copy has pending files of writes that had completed before its commits.
+    let is_archived = |time: &str| {
+        let mut archived = data.diff.removals.archived.iter();
+        data.observed.mirror.is_table() && archived.any(|it| it.name.requested == time)
+    };
+    late.retain(|LateWrite { time, .. }| {
+        !mirror.has_completed_at(time) && (source.has_completed_at(time) || is_archived(time))
+    });
+    let note = |key: String| Write::Put {
+        key,
+        bytes: Default::default(),
+        condition: Condition::Always,
+    };
+    let keys = BTreeSet::from_iter(late.iter().map(LateWrite::key));
+    let mut stages = Vec::new();
+    stages.add(Step::NoteOrder, keys.into_iter().map(note));
     stages
 }
 
-/// The writes that the replica has as pending, beside a later one that has completed.
+/// The writes that the replica has as pending, beside a later one that has completed. They follow
+/// that one, and any that the replica got since.
 fn overtaken(mirror: &Timeline) -> Vec<LateWrite> {
     let Some(last) = mirror.last_commit() else {
         return Vec::new();
     };
-    let earlier = mirror.iter().take_while(|it| it.id < last.id);
-    let late = |write: &Instant| LateWrite {
-        time: write.id.time.clone(),
-        follows: last.id.time.clone(),
-    };
-    earlier
-        .filter(|it| it.id.action.is_write() && !it.is_completed())
-        .map(late)
-        .collect()
+    let stored = |write: &Instant| write.completed().map(|file| file.object.modified);
+    let writes = mirror.iter().filter(|it| it.id.action.is_write());
+    let (completed, pending): (Vec<_>, Vec<_>) = writes.partition(|it| it.is_completed());
+    let newest = Vec::from_iter(completed.iter().filter(|it| stored(it) >= stored(last)));
+    let mut late = Vec::new();
+    for write in pending.iter().filter(|it| it.id < last.id) {
+        late.extend(newest.iter().map(|it| LateWrite {
+            time: write.id.time.clone(),
+            follows: it.id.time.clone(),
+        }));
+    }
+    late
 }

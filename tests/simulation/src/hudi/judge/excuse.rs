@@ -18,7 +18,7 @@ pub enum Excuse {
     DataLostUnseen,
     /// The source lost a file that no snapshot of the replica has read or will read.
     LostFileUnread,
-    /// A V1 timeline in a bucket does not say in which order two writes completed.
+    /// An archival or a downgrade erased the order of two writes before the mirror showed it.
     CompletionOrderUnknown,
     /// The source lost part of the table that the point is of.
     RestoredPastALoss,

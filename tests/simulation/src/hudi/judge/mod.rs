@@ -44,6 +44,8 @@ pub struct Judge {
     kept: BTreeSet<(String, Bytes)>,
     /// Every completed instant that a reader of the mirror has found.
     ever_shown: BTreeSet<Instant>,
+    /// Overlapping writes whose order the mirror has shown: the first to complete, and the other.
+    orders_shown: BTreeSet<(Instant, Instant)>,
     /// Instants that were nowhere in the source when the mirror passed them.
     skipped: BTreeSet<Instant>,
     /// The mirror is between two completions whose order a downgrade has erased.
@@ -89,6 +91,7 @@ impl Judge {
             mirror: Image::default(),
             kept: BTreeSet::new(),
             ever_shown: BTreeSet::new(),
+            orders_shown: BTreeSet::new(),
             skipped: BTreeSet::new(),
             is_reordered: false,
             last_properties: None,

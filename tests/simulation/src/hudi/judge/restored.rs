@@ -90,7 +90,21 @@ impl Judge {
         Ok(serials)
     }
 
-    /// Another write completed in the other order than the two began, and a V1 timeline held one.
+    /// The active timeline has a completed write, and one that began before it and completes after
+    /// it. A downgrade leaves nothing to tell that by.
+    pub(super) fn note_orders(&mut self, played: usize) {
+        let (table, lives) = (&self.mirror[TableRole::Data], &self.record.lives);
+        let is_timed = |it: &Instant| it.kind.is_write() && lives[it].rewritten > played;
+        for first in table.completed_writes().into_iter().filter(is_timed) {
+            let earlier = table.active().map(|(it, _)| *it).filter(|it| *it < first);
+            let late =
+                earlier.filter(|it| is_timed(it) && lives[it].completed > lives[&first].completed);
+            self.orders_shown.extend(late.map(|late| (first, late)));
+        }
+    }
+
+    /// Another write completed in the other order than the two began, a V1 timeline held one, and
+    /// the mirror never showed that order.
     fn is_overtaken(&self, instant: &Instant, life: &Life) -> bool {
         let was_v1 = |it: &Instant| {
             let mut keys = self
@@ -105,6 +119,7 @@ impl Judge {
                 && its.completed != NEVER
                 && (other < instant) != (its.completed < life.completed)
                 && (was_v1(instant) || was_v1(other))
+                && !(self.orders_shown).contains(&(*instant.max(other), *instant.min(other)))
         })
     }
 

@@ -187,6 +187,7 @@ impl Judge {
     /// With its newest completion, the mirror shows all that completed earlier, and nothing that
     /// the source had undone by then.
     fn check_order(&mut self, change: &Change<'_>) -> Verdict {
+        self.note_orders(change.played);
         let (table, lives) = (&self.mirror[TableRole::Data], &self.record.lives);
         let active = table.completed().map(|(instant, _)| instant);
         let active: Vec<Instant> = active.filter(|it| it.kind != Kind::Savepoint).collect();
