@@ -8,7 +8,6 @@ use lakemirror_engine::history::parse_digits;
 
 use super::commit::{Commit, moment};
 use crate::table::late_writes::{self, LateWrite};
-use crate::table::layout::Layout;
 
 /// Instant times are whole milliseconds, and each late write takes a nanosecond.
 const ROOM_FOR_LATE_WRITES: TimeDelta = TimeDelta::microseconds(500);
@@ -20,39 +19,24 @@ pub(super) struct Clues {
     /// The last rollback of each write that the table has all the same.
     pub failed_attempts: BTreeMap<String, Time>,
     pub late_writes: Vec<LateWrite>,
-    pub layouts: Layouts,
-}
-
-/// The layouts in which the mirror has been a table.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layouts {
-    /// It has V2's history all the same if a downgrade overtook its first copy.
-    OnlyV1,
-    V1AfterV2,
-    EndsInV2,
-}
-
-impl Layouts {
-    pub fn of<'l>(oldest_first: impl DoubleEndedIterator<Item = &'l Layout>) -> Self {
-        match oldest_first.rev().position(|layout| !layout.is_v1()) {
-            None => Self::OnlyV1,
-            Some(0) => Self::EndsInV2,
-            Some(_) => Self::V1AfterV2,
-        }
-    }
+    /// The mirror was never a table in layout V2. It has V2's history all the same if a downgrade
+    /// overtook its first copy.
+    pub was_only_v1: bool,
 }
 
 impl Clues {
     pub fn correct_completions(&self, by_requested_time: &mut [Commit]) {
         distrust_rewritten(by_requested_time, &self.first_stored);
-        let is_in_v1 =
-            |it: &&mut Commit| self.layouts == Layouts::OnlyV1 || it.completion.is_none();
+        let is_in_v1 = |it: &&mut Commit| self.was_only_v1 || it.completion.is_none();
         cap_completions(by_requested_time.iter_mut().filter(is_in_v1));
-        if self.layouts == Layouts::V1AfterV2 {
-            follow_layout_v2(by_requested_time);
+        if !self.was_only_v1 {
+            follow_layout_v2(by_requested_time, &self.late_writes);
         }
         follow_failed_attempts(by_requested_time, &self.failed_attempts);
-        order_late_writes(by_requested_time, &self.late_writes);
+        let times = with_late_writes(by_requested_time, &self.late_writes, |it| it.completed);
+        for (commit, completed) in by_requested_time.iter_mut().zip(times) {
+            commit.completed = completed;
+        }
     }
 }
 
@@ -86,14 +70,19 @@ fn cap_completions<'c>(by_requested_time: impl DoubleEndedIterator<Item = &'c mu
     }
 }
 
-/// The mirror got V2's completed files in their order until a downgrade. So a commit that it has
-/// only in V1 completed after all of those.
-fn follow_layout_v2(by_requested_time: &mut [Commit]) {
-    let mut last_in_v2 = Time::MIN_UTC;
-    for commit in by_requested_time {
-        match commit.completion {
-            Some(_) => last_in_v2 = last_in_v2.max(commit.completed),
-            None => commit.completed = commit.completed.max(last_in_v2),
+/// A commit that the mirror has only in V1 came after a downgrade, or was rolled back before an
+/// upgrade gave the others their times. It follows those that V1's order puts before it.
+fn follow_layout_v2(by_requested_time: &mut [Commit], late: &[LateWrite]) {
+    let in_v1 = with_late_writes(by_requested_time, late, |it| moment(&it.requested));
+    let mut commits = Vec::from_iter(in_v1.into_iter().zip(by_requested_time));
+    commits.sort_by_key(|(time, _)| *time);
+    let mut last = Time::MIN_UTC;
+    for (_, commit) in commits {
+        if commit.completion.is_some() {
+            last = last.max(commit.completed);
+        } else if commit.completed <= last {
+            last += TimeDelta::nanoseconds(1);
+            commit.completed = last;
         }
     }
 }
@@ -107,7 +96,13 @@ fn follow_failed_attempts(by_requested_time: &mut [Commit], failed: &BTreeMap<St
     }
 }
 
-fn order_late_writes(by_requested_time: &mut [Commit], late: &[LateWrite]) {
+/// Each commit's `time`, with every late write moved just past the one that it follows.
+fn with_late_writes(
+    by_requested_time: &[Commit],
+    late: &[LateWrite],
+    time: impl Fn(&Commit) -> Time,
+) -> Vec<Time> {
+    let mut times = Vec::from_iter(by_requested_time.iter().map(time));
     let place = |time: &String| {
         by_requested_time
             .binary_search_by(|it| it.requested.cmp(time))
@@ -120,16 +115,16 @@ fn order_late_writes(by_requested_time: &mut [Commit], late: &[LateWrite]) {
     // A late write may follow another one. Notes that contradict each other end by the count.
     for _ in 0..edges.len() {
         let mut has_moved = false;
-        for (late, follows) in &edges {
-            let earliest = by_requested_time[*follows].completed + TimeDelta::nanoseconds(1);
-            let completed = &mut by_requested_time[*late].completed;
-            has_moved |= *completed < earliest;
-            *completed = earliest.max(*completed);
+        for &(late, follows) in &edges {
+            let earliest = times[follows] + TimeDelta::nanoseconds(1);
+            has_moved |= times[late] < earliest;
+            times[late] = earliest.max(times[late]);
         }
         if !has_moved {
-            return;
+            break;
         }
     }
+    times
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use lakemirror_engine::reader::PARALLEL_READS;
 use lakemirror_engine::{Problem, Result, Time};
 
 use super::commit::{Body, Change, Commit, File, moment};
-use super::completions::{Clues, Layouts};
+use super::completions::Clues;
 use super::ledger::{Chunks, Ledger};
 use super::records::{Records, is_in_table};
 use crate::activity::Summary;
@@ -44,12 +44,12 @@ pub(super) async fn read(holdings: &Holdings, records: &Records) -> Result<Ledge
     } = reading;
     (ledger.times).retain(|time| !hollow.contains(time) || commits.contains_key(time));
     ledger.commits = commits.into_values().collect();
-    let layouts = (records.properties.iter()).map(|it| &it.file.properties.layout);
+    let mut layouts = (records.properties.iter()).map(|it| &it.file.properties.layout);
     let mut clues = Clues {
         first_stored,
         failed_attempts: BTreeMap::new(),
         late_writes: late_writes::noted(&holdings.reader()).await?,
-        layouts: Layouts::of(layouts),
+        was_only_v1: layouts.all(|it| it.is_v1()),
     };
     for rollback in undoings.iter().filter(|it| !it.is_restore) {
         for time in rollback.undo.instants.intersection(&in_table) {

@@ -108,6 +108,9 @@ stories! {
     writes_that_overlap_after_an_unseen_downgrade_keep_their_order: Table, retaining,
         ["version 9", "short timeline"],
         "create, commit, wait, hurry, downgrade, begin, begin, finish, finish";
+    a_commit_rolled_back_before_an_upgrade_keeps_its_place: Table, retaining,
+        ["version 6", "short timeline"],
+        "create, commit, begin, begin, begin, finish, finish, finish, wait, roll back, wait, upgrade";
     a_rollback_archived_before_a_restore_is_not_undone: Timeline, calm,
         ["short timeline", "plain listing"],
         "create, savepoint, commit, roll back, commit, wait, hurry, archive, restore";
