@@ -93,13 +93,19 @@ impl Standing {
         self.source.as_ref().is_some_and(|it| it.is_withheld(time))
     }
 
-    /// The source has completed an instant that is due in the mirror and not there.
+    /// The source has completed an instant that is due in the mirror and not there. A write that
+    /// only the mirror still has as pending may have completed, and been archived.
     pub fn is_behind(&self) -> bool {
-        self.source_instants().any(|it| {
-            it.is_completed()
-                && !self.mirror.timeline().has_completed(&it.id)
-                && !self.is_withheld(&it.id.time)
-        })
+        let mirror = self.mirror.timeline();
+        let is_due = |it: &Instant| {
+            it.is_completed() && !mirror.has_completed(&it.id) && !self.is_withheld(&it.id.time)
+        };
+        let has_left = |it: &Instant| {
+            let is_pending = it.id.action.is_write() && !it.is_completed();
+            let mut sources = self.source.iter();
+            is_pending && sources.any(|source| source.timeline().get(&it.id).is_none())
+        };
+        self.source_instants().any(is_due) || mirror.iter().any(has_left)
     }
 
     /// The source lacks an instant that the mirror shows as completed, here or in the data table. It
