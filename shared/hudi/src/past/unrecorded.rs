@@ -91,24 +91,29 @@ impl Authorship<'_> {
         let is_old = |time: &str| self.first_active.is_some_and(|first| time < first);
         let is_unrecorded = |time: &str| is_old(time) && !ledger.times.contains(time);
         let stands = |time: &str| ledger.restored_over(time).is_none();
-        let mut writers = BTreeMap::new();
-        if named.is_none() && is_unrecorded(file.time) {
-            if held.place == Place::Live || stands(file.time) {
-                writers.insert(file.time.to_owned(), 0);
-            }
-        } else if self.shares_logs
+        let may_hide_writers = self.shares_logs
             && file.is_log
             && !is_change_data(&held.key)
             && is_old(file.time)
-            && named < Some(held.object.size)
+            && named < Some(held.object.size);
+        let by_blocks = match may_hide_writers {
+            true => writers_of(held, u64::MAX, self.holdings).await?,
+            false => BTreeMap::new(),
+        };
+        let mut writers = BTreeMap::new();
+        if by_blocks.is_empty()
+            && named.is_none()
+            && is_unrecorded(file.time)
+            && (held.place == Place::Live || stands(file.time))
         {
-            for (time, blocks) in writers_of(held, u64::MAX, self.holdings).await? {
-                let is_write = blocks.cancelled.is_empty() && is_unrecorded(&time) && stands(&time);
-                if is_write && named < Some(blocks.end) {
-                    writers.insert(time, blocks.end);
-                }
-                self.cancelled.extend(blocks.cancelled);
+            writers.insert(file.time.to_owned(), 0);
+        }
+        for (time, blocks) in by_blocks {
+            let is_write = blocks.cancelled.is_empty() && is_unrecorded(&time) && stands(&time);
+            if is_write && named < Some(blocks.end) {
+                writers.insert(time, blocks.end);
             }
+            self.cancelled.extend(blocks.cancelled);
         }
         Ok(writers)
     }

@@ -16,6 +16,7 @@ mod replica_cases;
 mod rig;
 mod scrub;
 mod timeline_cases;
+mod unclosed_archive;
 mod unrecorded;
 mod verify;
 mod writing;
