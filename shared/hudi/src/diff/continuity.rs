@@ -24,6 +24,7 @@ impl Continuity {
     pub async fn of(observed: &Observation, diff: &TimelineDiff) -> Result<Self> {
         let has_gap = may_hide_a_gap(observed, diff).await?
             || may_have_foreign_files(observed, diff)
+            || lacks_a_compaction_plan(observed, diff)
             || archived_unseen(observed, diff).await?;
         Ok(if has_gap { Self::Gap } else { Self::Whole })
     }
@@ -86,6 +87,26 @@ async fn were_rolled_back(observed: &Observation, mut writes: Vec<&Instant>) -> 
         }
     }
     Ok(writes.is_empty())
+}
+
+/// Archival deletes a plan before its commit. In layout V1, readers need a compaction's plan to find
+/// the logs of a write that completed while it was pending (`HoodieFileGroup.isFileSliceCommitted`).
+pub(crate) fn lacks_a_compaction_plan(observed: &Observation, diff: &TimelineDiff) -> bool {
+    let timelines = [observed.source.timeline(), observed.mirror.timeline()];
+    let is_planned = |id: &InstantId| {
+        timelines
+            .iter()
+            .any(|it| it.get(id).is_some_and(|it| it.plan().is_some()))
+    };
+    let mut newest_delta = "";
+    observed.source.layout().is_v1()
+        && diff.completions().into_iter().any(|file| {
+            let time = file.name.requested.as_str();
+            if file.name.action == Action::DeltaCommit {
+                newest_delta = newest_delta.max(time);
+            }
+            file.name.action == Action::Commit && time < newest_delta && !is_planned(&file.id())
+        })
 }
 
 /// An earlier table's first write went with that table, and its files may have been copied. Readers

@@ -1,12 +1,15 @@
-//! Hudi 0.x has deleted commits of a real table, and has yet to close their archive.
+//! Hudi 0.x deletes the instants that it archives, and has yet to close their archive.
 
 use lakemirror_engine::recovery::{Moment, Wanted};
 use lakemirror_engine::verification::Verdict;
 use lakemirror_engine::{Budget, Location, Scope};
 use lakemirror_test_support::{Op, Recording};
 
-use crate::rig::Rig;
+use crate::reading::PROPERTIES;
+use crate::rig::{Rig, assert_order};
+use crate::unrecorded::base;
 use crate::verify::{Look, replay, verify};
+use crate::writing::{P6, Writer, commit_json, t};
 
 /// Of `v6_mor`: the write of the base files, and the first to add logs.
 const FIRST: &str = ".hoodie/20261225051616627.";
@@ -69,4 +72,25 @@ async fn a_restore_takes_no_log_of_a_pending_write_with_their_slices() {
     let restored = rig.memory().contents(&destination);
     let restored = restored.keys().filter(|key| key.contains(".log."));
     assert_eq!(Vec::from_iter(restored), committed);
+}
+
+#[tokio::test]
+async fn logs_are_not_shown_without_the_plan_of_their_compaction() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"));
+    table.write(1, "deltacommit", &[base("a", "f1", 1)]);
+    rig.sync().await;
+    table.write(3, "deltacommit", &[format!("a/.f1-0_{}.log.1_0-1-1", t(2))]);
+    let (compacted, compaction) = ([base("a", "f1", 2)], table.key(2, "commit"));
+    table.put_files(&compacted);
+    rig.put(&compaction, commit_json(&compacted));
+
+    rig.stops_for_the_grace().await;
+    assert!(!rig.mirror().contains_key(&table.key(3, "deltacommit")));
+    rig.writes();
+    rig.sync().await;
+    let withdrawal = format!("DELETE {PROPERTIES}");
+    let order = [&withdrawal, &table.key(3, "deltacommit"), &compaction];
+    assert_order(&rig.writes(), &order.map(String::as_str));
+    assert_eq!(rig.mirror(), rig.source());
 }

@@ -15,6 +15,7 @@ use super::rebuild_reason::RebuildReason;
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
 use super::{gone_files, scan, switch};
+use crate::diff::continuity::lacks_a_compaction_plan;
 use crate::diff::{Observation, TimelineDiff};
 use crate::plan::ahead::Ahead;
 use crate::table::data_file::DataFile;
@@ -76,7 +77,7 @@ pub(in crate::plan) async fn plan(
         missing: &missing,
         ..*context
     };
-    let mut plan = match decide(context, &data, &metadata, may_doubt).await {
+    let mut plan = match decide(context, &data, &metadata, may_wait, may_doubt).await {
         // A hold saves no cursor, so it waits for the next plan.
         Err(hold) if hold.holds() && has_news => idle(context, Next::More),
         Err(hold) if hold.holds() && may_wait && may_be_renamed(source, &hold.object) => {
@@ -138,6 +139,7 @@ async fn decide(
     context: &Context<'_>,
     data: &TableDiff,
     metadata: &MetadataTable,
+    may_wait: bool,
     may_doubt: bool,
 ) -> Result<Planned> {
     let attached = metadata.attached(data);
@@ -157,6 +159,10 @@ async fn decide(
     }
     let plan = match Advance::plan(context, data, attached).await? {
         Advanced::By(plan) => carry_on(context, data, metadata, *plan).await?,
+        // The archival that took the plan is about to take more, and would overtake a rebuild.
+        Advanced::Stuck(..) if may_wait && lacks_a_compaction_plan(&data.observed, &data.diff) => {
+            return Ok(Planned::Unfinished);
+        }
         Advanced::Stuck(_, reason)
             if may_doubt && reason.may_be_a_race() && has_moved(data, attached).await? =>
         {
