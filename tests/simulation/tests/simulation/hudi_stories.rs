@@ -111,6 +111,9 @@ stories! {
     a_commit_rolled_back_before_an_upgrade_keeps_its_place: Table, retaining,
         ["version 6", "short timeline"],
         "create, commit, begin, begin, begin, finish, finish, finish, wait, roll back, wait, upgrade";
+    a_scan_starts_over_if_its_history_is_newer_than_its_timeline: Table, slow,
+        ["version 6", "merge-on-read", "short timeline", "plain listing"],
+        "hurry, create, commit, savepoint, commit, pause, plan a compaction, finish, commit, roll back, archive, commit";
     a_rollback_archived_before_a_restore_is_not_undone: Timeline, calm,
         ["short timeline", "plain listing"],
         "create, savepoint, commit, roll back, commit, wait, hurry, archive, restore";

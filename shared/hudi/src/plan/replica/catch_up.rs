@@ -226,9 +226,11 @@ async fn has_archived_since(
     vanished: &BTreeSet<&str>,
 ) -> Result<bool> {
     let source = table.source();
-    let has_grown = source.history_version() != baseline.manifest_version
-        || table.diff.history.archives.seen != baseline.archives;
-    if !has_grown && vanished.is_empty() {
+    // The baseline's history was listed after its timeline, and may hold later instants.
+    let may_have_grown = source.history_version() != baseline.manifest_version
+        || table.diff.history.archives.seen != baseline.archives
+        || (source.timeline().iter().next_back()).is_some_and(|it| it.id.time > baseline.newest);
+    if !may_have_grown && vanished.is_empty() {
         return Ok(false);
     }
     let keys = source.archive_keys_newest_first().await?;
@@ -239,7 +241,7 @@ async fn has_archived_since(
         // The last archive may have grown.
         None => archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last),
     };
-    let recent = keys.iter().filter(|key| has_grown && is_recent(key));
+    let recent = keys.iter().filter(|key| may_have_grown && is_recent(key));
     let mut search = ArchiveSearch::new(&source.reader);
     search.read(&Vec::from_iter(recent.cloned())).await?;
     // History is read after the listing, which so can show an archived instant as pending.

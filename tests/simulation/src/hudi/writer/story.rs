@@ -30,6 +30,7 @@ impl Writer {
             "roll back failed" => self.roll_back_failed()?,
             "roll back" => self.roll_back_completed()?,
             "compact" => self.begin_compaction().map(|()| self.drain())?,
+            "plan a compaction" => self.begin_compaction()?,
             "overwrite" => self.overwrite_partition().map(|()| self.drain())?,
             "drop a folder" => {
                 self.act("overwrite")?;
