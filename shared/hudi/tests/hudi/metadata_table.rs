@@ -341,6 +341,20 @@ async fn a_rebuilt_one_is_replaced_whole() {
 }
 
 #[tokio::test]
+async fn a_late_copy_from_an_earlier_build_is_not_taken_for_the_present_file() {
+    let rig = Rig::new(Scope::Table);
+    let table = Indexed::create(&rig, &p8(), FLAT);
+    rig.faults().fatal = Some(Box::new(|write| write.contains(INITIAL)));
+    assert!(rig.try_pass(Depth::Full).await.is_none());
+    rig.faults().fatal = None;
+    let key = format!("{METADATA}{}", table.logs("files", INITIAL, "0-0-0")[0]);
+    let earlier = vec![b'?'; rig.source()[&key].len()];
+    (rig.memory()).insert(&rig.subscription.mirror, &key, earlier);
+    rig.sync().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
     let damages: [fn(&Indexed); 3] = [
         |table| table.data.commits([2]),

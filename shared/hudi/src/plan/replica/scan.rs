@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lakemirror_engine::verification::KeyRange;
 use lakemirror_engine::{
-    Context, Intent, Next, Object, Plan, Problem, Result, Stage, Transfer, Write,
+    Context, Depth, Intent, Next, Object, Plan, Problem, Result, Stage, Transfer, Write,
 };
 
 use super::catch_up::CatchUp;
@@ -22,6 +22,8 @@ use crate::table::support::not_copied;
 use crate::table::timeline::is_initial;
 
 const SHARE_POLL: Duration = Duration::from_secs(5);
+/// From reading a file to the landing of its copy. It also bounds what is read again.
+const LONGEST_FLIGHT: Duration = Duration::from_secs(60);
 
 pub(super) enum Scanned<'p> {
     Partly(Box<Plan>),
@@ -212,7 +214,11 @@ impl<'r> Copies<'r> {
                     && copy.size == original.size
                     && predates_the_failover(table, key);
                 let sides = ((&source.reader, original), (mirror, copy));
-                if is_common || !differs(sides.0, sides.1, context.depth).await? {
+                let depth = match may_be_an_earlier_builds(table, original, copy) {
+                    true => Depth::DeepResync,
+                    false => context.depth,
+                };
+                if is_common || !differs(sides.0, sides.1, depth).await? {
                     continue;
                 }
                 let is_only_whole_copy = index.named(key).is_some_and(|it| it.size == copy.size)
@@ -227,6 +233,15 @@ impl<'r> Copies<'r> {
         }
         Ok(copies)
     }
+}
+
+/// Every build of a metadata table names its first files alike. A copy of an earlier build's file
+/// that was in flight meanwhile looks newer than the original, so only their bytes can tell.
+fn may_be_an_earlier_builds(table: &TableDiff, original: &Object, copy: &Object) -> bool {
+    table.is_metadata_table()
+        && !table.observed.mirror.is_table()
+        && copy.modified < original.modified + LONGEST_FLIGHT
+        && DataFile::parse(&copy.key).is_some_and(|file| is_initial(file.time))
 }
 
 fn cut_short(table: &TableDiff, original: &Object, copy: &Object) -> Problem {
