@@ -390,6 +390,33 @@ async fn commits_that_are_archived_during_the_first_copy_keep_their_files() {
     }
 }
 
+#[tokio::test]
+async fn commits_that_complete_and_enter_an_archive_between_two_listings_are_no_gap() {
+    let mut ops = Vec::from_iter(Recording::load("v6_cow").ops().cloned());
+    let is_archive = |op: &Op| op.key().starts_with(".hoodie/archived/.commits_");
+    // Where an archive is visible at once, its instants are still active.
+    ops.retain(|op| !op.key().starts_with(METADATA) && !op.key().starts_with(PROPERTIES));
+    ops.retain(|op| matches!(op, Op::Put { .. }));
+    ops.truncate(ops.iter().rposition(is_archive).unwrap() + 1);
+    let mut commits = ops.split_inclusive(|op| op.key().ends_with(".commit"));
+    let (first, second) = (commits.next().unwrap(), commits.next().unwrap());
+    let later = Vec::from_iter(commits.flatten().cloned());
+
+    let rig = Rig::new(Scope::Table);
+    let play =
+        |ops: &[Op]| (ops.iter()).for_each(|op| op.apply(rig.memory(), &rig.subscription.source));
+    rig.put(PROPERTIES, P6);
+    play(first);
+    rig.sync().await;
+    play(second);
+    rig.requests();
+    rig.faults().tears_listings = true;
+    rig.faults().leaps = vec![(1, later)];
+    rig.event().await;
+    assert!(!rig.writes().contains(&format!("DELETE {PROPERTIES}")));
+    assert!(rig.mirror().contains_key(ops.last().unwrap().key()));
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_archive_that_goes_once_it_was_read_explains_no_removal() {
     let recording = Recording::load("v6_cow");

@@ -174,9 +174,12 @@ async fn decide(
     Ok(plan.into())
 }
 
-/// Whether a timeline of the source has changed since it was observed.
+/// Whether a timeline of the source has changed since it was observed, or while it was.
 async fn has_moved(data: &TableDiff, metadata: Option<&TableDiff>) -> Result<bool> {
     let tables = [Some(data), metadata].into_iter().flatten();
+    if tables.clone().any(|it| !it.observed.is_complete()) {
+        return Ok(true);
+    }
     let looks = tables.map(TableDiff::source).map(TableState::has_moved);
     Ok(read_all(Vec::from_iter(looks)).await?.contains(&true))
 }
