@@ -173,8 +173,12 @@ pub(super) fn copy_pending_for_readers<'f>(
 }
 
 /// The reverse of [`copy_pending`], for what [`remove_undone_plans`] has left.
-pub(super) fn remove_undone_pending(stages: &mut Vec<Stage>, diff: &TimelineDiff) {
-    let undone = diff.removals.undone.iter();
+pub(super) fn remove_undone_pending(
+    stages: &mut Vec<Stage>,
+    diff: &TimelineDiff,
+    is_due: impl Fn(&str) -> bool,
+) {
+    let undone = (diff.removals.undone.iter()).filter(|it| is_due(&it.name.requested));
     let (plans, inflights) = by_state(undone.filter(|it| !it.is_runnable_plan()));
     stages.add(
         Step::RemoveUndoneInflight,

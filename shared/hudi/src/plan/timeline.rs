@@ -25,7 +25,7 @@ pub(super) fn plan(context: &Context<'_>, observed: &Observation, diff: &Timelin
     );
     order::remove_undone_plans(&mut stages, diff);
     order::remove_undone_completions(&mut stages, diff);
-    order::remove_undone_pending(&mut stages, diff);
+    order::remove_undone_pending(&mut stages, diff, |_| true);
     stages.add(Step::Properties, properties_lead.then(properties));
     // History before new instants, so that nothing between the old and the new is missing.
     order::copy_history(&mut stages, observed, &diff.history, Write::copy);

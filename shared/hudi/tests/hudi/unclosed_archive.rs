@@ -9,7 +9,7 @@ use crate::reading::PROPERTIES;
 use crate::rig::{Rig, assert_order};
 use crate::unrecorded::base;
 use crate::verify::{Look, replay, verify};
-use crate::writing::{P6, Writer, commit_json, t};
+use crate::writing::{P6, Writer, commit_json, rollback_metadata, t};
 
 /// Of `v6_mor`: the write of the base files, and the first to add logs.
 const FIRST: &str = ".hoodie/20261225051616627.";
@@ -91,6 +91,29 @@ async fn logs_are_not_shown_without_the_plan_of_their_compaction() {
     rig.sync().await;
     let withdrawal = format!("DELETE {PROPERTIES}");
     let order = [&withdrawal, &table.key(3, "deltacommit"), &compaction];
+    assert_order(&rig.writes(), &order.map(String::as_str));
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_rolled_back_compaction_leaves_no_plan_for_an_archival_to_pass() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"));
+    table.write(1, "deltacommit", &[base("a", "f1", 1)]);
+    let compacted = [base("a", "f1", 2)];
+    table.write(2, "compaction", &compacted);
+    rig.sync().await;
+    table.forget(2);
+    rig.remove(&compacted[0]);
+    table.begin(3, "rollback");
+    let rollback = table.key(3, "rollback");
+    rig.put(&rollback, rollback_metadata(2, "a", &compacted, &[], &[]));
+    table.write(4, "deltacommit", &[base("a", "f2", 4)]);
+
+    rig.writes();
+    rig.event().await;
+    let plan = format!("DELETE {}", table.key(2, "compaction.requested"));
+    let order = [&compacted[0], &plan, &rollback];
     assert_order(&rig.writes(), &order.map(String::as_str));
     assert_eq!(rig.mirror(), rig.source());
 }

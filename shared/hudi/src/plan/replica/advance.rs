@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
-use lakemirror_engine::{Context, Depth, Fetched, Next, Plan, Result, Stage, Write};
+use lakemirror_engine::{Context, Depth, Fetched, Next, Object, Plan, Result, Stage, Write};
 
 use super::conveyor::{Completion, Conveyor};
 use super::cursor::{
@@ -12,6 +12,7 @@ use super::cursor::{
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use super::{cleaning, completion_order, indexes, instant_files, replaced};
+use crate::diff::Progress;
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::diff::lineage::{may_be_another_empty_table, needs_properties_first};
 use crate::plan::order;
@@ -59,6 +60,14 @@ impl<'p> Queue<'p> {
         (shown.filter_map(Instant::completed)).any(|delta| is_delta_of(delta, commit))
     }
 
+    /// A rollback of `time` is under way in the source, or still to be planned.
+    fn has_yet_to_undo(&self, time: &str) -> bool {
+        self.table.undoings_of(time).any(|undoing| {
+            undoing.progress != Progress::Completed
+                || (self.completions.iter()).any(|it| it.name.requested == undoing.time)
+        })
+    }
+
     /// A table service's plan names files of the commits before it, and a writer may run it.
     fn has_plan_among(&self, is_due: impl Fn(&InstantFile) -> bool) -> bool {
         self.pending
@@ -84,6 +93,8 @@ pub(super) struct Advance<'a> {
     unreached: BTreeSet<&'a str>,
     /// The partitions whose marker the mirror is known to have.
     marked: BTreeSet<String>,
+    /// The times of the table services whose pending files went with their rollback.
+    ended: BTreeSet<&'a str>,
 }
 
 impl<'a> Advance<'a> {
@@ -105,6 +116,7 @@ impl<'a> Advance<'a> {
             conveyor: Conveyor::default(),
             auxiliary: None,
             marked: BTreeSet::new(),
+            ended: BTreeSet::new(),
             unreached: completions.map(|it| it.name.requested.as_str()).collect(),
         };
         match advance.build(metadata).await {
@@ -173,13 +185,9 @@ impl<'a> Advance<'a> {
             self.conveyor.after_commits(table.nest(stages));
         }
         self.remove_auxiliary();
-        // The metadata table's pending files go first: Hudi 1.x trusts a deltacommit that is not
-        // pending in the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
-        for table in tables.iter().rev() {
-            let mut stages = Vec::new();
-            order::remove_undone_pending(&mut stages, &table.diff);
-            self.push(table.nest(stages));
-        }
+        self.push(remove_undone_pending(data, metadata, |time| {
+            !self.ended.contains(time)
+        }));
         for queue in [Some(&mut commits), deltas.as_mut()].into_iter().flatten() {
             self.push(queue.copy_pending(|_| true));
         }
@@ -261,7 +269,7 @@ impl<'a> Advance<'a> {
         &mut self,
         queue: &mut Queue<'a>,
         (file, commit): (&'a InstantFile, Option<&InstantFile>),
-        deltas: Option<&mut Queue<'a>>,
+        mut deltas: Option<&mut Queue<'a>>,
     ) -> Result<(), Stop> {
         let (table, time) = (queue.table, &file.name.requested);
         let files = instant_files::plan(
@@ -297,7 +305,7 @@ impl<'a> Advance<'a> {
             self.plan.progress = files.progress;
             return Err(Stop::Full);
         }
-        if let Some(deltas) = deltas
+        if let Some(deltas) = deltas.as_deref_mut()
             && let Some(index) = (deltas.completions.iter()).position(|it| is_delta_of(it, file))
             && let Some(delta) = deltas.completions.remove(index)
         {
@@ -308,6 +316,9 @@ impl<'a> Advance<'a> {
             Step::RemoveUndoneFiles,
             files.deletes.into_iter().map(Write::delete),
         );
+        if file.name.action == Action::Rollback && !table.is_metadata_table() {
+            stages.extend(self.end_services(time, deltas.as_deref()));
+        }
         stages.add(Step::CompletedInstant, [Write::copy(&file.object)]);
         let dropped = replaced::removed_by_the_source(table, &files.dropped).await?;
         stages.add(Step::RemoveSuperseded, dropped);
@@ -332,6 +343,27 @@ impl<'a> Advance<'a> {
             self.plan.last_instant = Some(time.clone());
         }
         Ok(())
+    }
+
+    /// Removes the plans that `rollback` takes back before it completes, as Hudi does. In layout V1, an
+    /// archival past one that lingered would look like a gap.
+    fn end_services(&mut self, rollback: &str, deltas: Option<&Queue<'a>>) -> Vec<Stage> {
+        let (data, mut stages) = (self.data, Vec::new());
+        let ended: BTreeSet<&str> = (data.services_ended_by(rollback))
+            .filter(|_| data.source().layout().is_v1())
+            .filter(|time| deltas.is_none_or(|it| !it.has_yet_to_undo(time)))
+            .collect();
+        if let Some(diff) = &mut self.auxiliary {
+            let is_due = |it: &mut Object| instant_of(&it.key).is_some_and(|it| ended.contains(it));
+            let undone = Vec::from_iter(diff.undone.extract_if(.., is_due));
+            order::set_aside_and_remove(&mut stages, Step::RemoveUndoneFiles, &undone);
+        }
+        let metadata = deltas.map(|it| it.table);
+        stages.extend(remove_undone_pending(data, metadata, |it| {
+            ended.contains(it)
+        }));
+        self.ended.extend(ended);
+        stages
     }
 
     /// A clean's deletes follow its completed file, so that no reader meets a gap unwarned, and
@@ -440,6 +472,25 @@ impl<'a> Advance<'a> {
     fn push(&mut self, stages: Vec<Stage>) {
         self.conveyor.alone(stages);
     }
+}
+
+/// The metadata table's pending files go first: Hudi 1.x trusts a deltacommit that is not pending in
+/// the data table (`HoodieTableMetadataUtil.getValidInstantTimestamps`).
+fn remove_undone_pending(
+    data: &TableDiff,
+    metadata: Option<&TableDiff>,
+    is_due: impl Fn(&str) -> bool,
+) -> Vec<Stage> {
+    let stages_of = |table: &TableDiff| {
+        let mut stages = Vec::new();
+        order::remove_undone_pending(&mut stages, &table.diff, &is_due);
+        table.nest(stages)
+    };
+    metadata
+        .into_iter()
+        .chain([data])
+        .flat_map(stages_of)
+        .collect()
 }
 
 fn properties_stages(current: Option<&Fetched>, wanted: Bytes) -> Vec<Stage> {

@@ -3,7 +3,7 @@
 use lakemirror_engine::{Cursor, Stage};
 
 use super::cursor::set_metadata_timeline;
-use crate::diff::{Observation, Progress, TimelineDiff};
+use crate::diff::{Observation, Progress, TimelineDiff, Undoing};
 use crate::step::nest;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, InstantFile, Timeline};
@@ -80,6 +80,22 @@ impl TableDiff {
         });
         let awaited = awaited.filter(|_| self.observed.mirror.is_table());
         awaited.map(|undoing| undoing.time.as_str())
+    }
+
+    /// The compactions and clusterings that no rollback but `rollback` takes back, plan and all.
+    pub fn services_ended_by(&self, rollback: &str) -> impl Iterator<Item = &str> {
+        let undone = self.diff.removals.undone.iter().map(|it| &it.name);
+        let services = undone.filter(|it| it.action.is_write() && !it.action.is_plain_write());
+        services
+            .map(|it| it.requested.as_str())
+            .filter(move |time| {
+                self.source_timeline().at(time).next().is_none()
+                    && self.undoings_of(time).map(|it| &it.time).eq([rollback])
+            })
+    }
+
+    pub fn undoings_of(&self, time: &str) -> impl Iterator<Item = &Undoing> {
+        (self.diff.removals.undoings.iter()).filter(move |it| it.takes_back(time))
     }
 
     /// The completed writes that the mirror shows and the source no longer does.
