@@ -159,5 +159,7 @@ async fn archived_unseen(observed: &Observation, diff: &TimelineDiff) -> Result<
         earlier.in_archives(&newest_first, &unseen).await?;
     }
     let is_repeated = |time: &&str| earlier.contents.archived.contains_key(*time);
-    Ok(!added.damaged.is_empty() || !unseen.iter().all(is_repeated))
+    Ok(!added.damaged.is_empty()
+        || !unseen.iter().all(is_repeated)
+        || added.was_outrun(source).await?)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::reader::read_all;
-use lakemirror_engine::{Reader, Result};
+use lakemirror_engine::{Problem, Reader, Result};
 
 use super::archive::Contents;
 use super::instant::Unreadable;
@@ -20,8 +20,12 @@ pub(crate) async fn archived_among<'t>(
 ) -> Result<BTreeSet<&'t str>> {
     let mut search = ArchiveSearch::new(&table.reader);
     if !times.is_empty() {
-        let keys = table.archive_keys_newest_first().await?;
+        let keys = search.keys_of(table).await?;
         search.find(&keys, times).await?;
+    }
+    if search.was_outrun(table).await? {
+        let cause = "its history was merged while it was read";
+        return Err(Problem::unavailable(table.reader.location(), cause));
     }
     let is_archived = |time: &&str| search.contents.archived.contains_key(*time);
     Ok(times.iter().copied().filter(is_archived).collect())
@@ -33,6 +37,8 @@ pub(crate) struct ArchiveSearch {
     pub tried: BTreeSet<String>,
     pub contents: Contents,
     pub damaged: Vec<(String, Unreadable)>,
+    /// A file, or the manifest, was not there to be read.
+    has_missed: bool,
 }
 
 impl ArchiveSearch {
@@ -42,7 +48,21 @@ impl ArchiveSearch {
             tried: BTreeSet::new(),
             contents: Contents::default(),
             damaged: Vec::new(),
+            has_missed: false,
         }
+    }
+
+    /// The table's history files, newest first. A manifest that cannot be read gives none.
+    pub async fn keys_of(&mut self, table: &TableState) -> Result<Vec<String>> {
+        let keys = table.archive_keys().await?;
+        self.has_missed |= keys.is_none();
+        Ok(keys.into_iter().flatten().rev().collect())
+    }
+
+    /// Whether Hudi may have merged and cleaned its history since `table` was listed. An instant that
+    /// the search did not meet may then be archived all the same.
+    pub async fn was_outrun(&self, table: &TableState) -> Result<bool> {
+        Ok(self.has_missed && table.has_moved().await?)
     }
 
     /// Returns the newest time that these files hold.
@@ -62,7 +82,7 @@ impl ArchiveSearch {
                     newest = newest.max(contents.archived.keys().next_back().cloned());
                     self.contents.extend(contents);
                 }
-                Err(Unreadable::Gone) => {}
+                Err(Unreadable::Gone) => self.has_missed = true,
                 Err(damage) => self.damaged.push((key.clone(), damage)),
             }
         }

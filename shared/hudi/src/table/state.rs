@@ -131,13 +131,6 @@ impl TableState {
         history_keys(&self.reader, self.layout(), self.history_version()).await
     }
 
-    /// Those files in the order in which a search reads them. An unreadable manifest gives none.
-    pub async fn archive_keys_newest_first(&self) -> Result<Vec<String>> {
-        let mut keys = self.archive_keys().await?.unwrap_or_default();
-        keys.reverse();
-        Ok(keys)
-    }
-
     /// Tells a metadata table which instants of its data table are unfinished. An indexer's
     /// deltacommit and a savepoint wait for no commit.
     pub fn withhold_for(&mut self, data: &Timeline) {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use lakemirror_engine::{Checkpoint, Depth, ProblemKind, Scope, TableState, reserved};
+use lakemirror_engine::{Checkpoint, Depth, ProblemKind, Scope, TableState, Time, reserved};
 use lakemirror_test_support::{Op, Recording};
 
 use crate::reading::{METADATA, PROPERTIES, timeline_files};
 use crate::rig::{Rig, assert_order};
-use crate::writing::{HISTORY, P6, Writer, p8, t};
+use crate::writing::{HISTORY, P6, Writer, f, p8, t};
 
 const VERSION: &str = "lastArchivedManifestVersion";
 
@@ -415,6 +415,40 @@ async fn commits_that_complete_and_enter_an_archive_between_two_listings_are_no_
     rig.event().await;
     assert!(!rig.writes().contains(&format!("DELETE {PROPERTIES}")));
     assert!(rig.mirror().contains_key(ops.last().unwrap().key()));
+}
+
+#[tokio::test]
+async fn a_manifest_that_is_cleaned_during_a_plan_hides_no_commit_from_the_scan() {
+    let mut rig = Rig::new(Scope::Table);
+    rig.subscription.settings.files_per_plan = 2.try_into().unwrap();
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1]);
+    table.begin(2, "commit");
+    table.commits(3..=7);
+    // The scan has passed the place of commit 2's file, and has further to go.
+    rig.faults().fatal = Some(Box::new(|write| write.ends_with(&f(6))));
+    assert!(rig.try_pass(Depth::Full).await.is_none());
+    rig.faults().fatal = None;
+    table.commits([2]);
+    table.archive(1..=2);
+
+    let key = format!("{HISTORY}manifest_1");
+    let put = |name: &str, bytes| Op::Put {
+        key: format!("{HISTORY}{name}"),
+        bytes,
+        modified: Time::default(),
+    };
+    let cleaning = vec![
+        put("manifest_4", rig.source()[&key].clone()),
+        put("_version_", "4".into()),
+        Op::Delete { key: key.clone() },
+    ];
+    rig.requests();
+    rig.faults().leaps_after = Some(format!("GET src {key}"));
+    rig.faults().leaps = vec![(1, cleaning)];
+    rig.event().await;
+    assert!(rig.faults().leaps.is_empty());
+    assert!(rig.mirror().contains_key(&f(2)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,6 +45,8 @@ pub struct Faults {
     pub tears_listings: bool,
     /// The source's writer does each of these at once, after so many listings of `.hoodie/`.
     pub leaps: Vec<(usize, Vec<Op>)>,
+    /// A request that `leaps` counts in place of those listings.
+    pub leaps_after: Option<String>,
     log: Vec<String>,
 }
 
@@ -365,12 +367,9 @@ impl Buckets {
         if faults.leaps.is_empty() {
             return;
         }
-        let listings = faults
-            .log
-            .iter()
-            .filter(|it| *it == "LIST src .hoodie/")
-            .count();
-        let due = faults.leaps.extract_if(.., |(at, _)| *at <= listings);
+        let counted = faults.leaps_after.as_deref().unwrap_or("LIST src .hoodie/");
+        let seen = faults.log.iter().filter(|it| *it == counted).count();
+        let due = faults.leaps.extract_if(.., |(at, _)| *at <= seen);
         for op in due.flat_map(|(_, ops)| ops) {
             op.apply(&self.memory, &Location::s3("src", "t"));
         }

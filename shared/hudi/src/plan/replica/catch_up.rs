@@ -233,7 +233,8 @@ async fn has_archived_since(
     if !may_have_grown && vanished.is_empty() {
         return Ok(false);
     }
-    let keys = source.archive_keys_newest_first().await?;
+    let mut search = ArchiveSearch::new(&source.reader);
+    let keys = search.keys_of(source).await?;
     let is_recent = |key: &&String| match HistoryFileName::parse(file_name(key)) {
         Some(name) => {
             name.newest > baseline.newest || baseline.pending.iter().any(|it| name.spans(it))
@@ -242,7 +243,6 @@ async fn has_archived_since(
         None => archive_number(file_name(key)) >= baseline.archives.map(|(last, _)| last),
     };
     let recent = keys.iter().filter(|key| may_have_grown && is_recent(key));
-    let mut search = ArchiveSearch::new(&source.reader);
     search.read(&Vec::from_iter(recent.cloned())).await?;
     // History is read after the listing, which so can show an archived instant as pending.
     let is_unread = |time: &String| {
@@ -254,5 +254,6 @@ async fn has_archived_since(
     }
     // The baseline's own history may hold an instant that it has as pending.
     search.where_expected(&keys, vanished).await?;
-    Ok((vanished.iter()).any(|time| search.contents.archived.contains_key(*time)))
+    let is_archived = |time: &&str| search.contents.archived.contains_key(*time);
+    Ok(vanished.iter().any(is_archived) || search.was_outrun(source).await?)
 }

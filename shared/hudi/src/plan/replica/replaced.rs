@@ -51,8 +51,8 @@ pub(super) async fn after_archival(
     if left.is_empty() {
         return Ok(Some(Vec::new()));
     }
-    let keys = source.archive_keys_newest_first().await?;
     let mut search = ArchiveSearch::new(&source.reader);
+    let keys = search.keys_of(source).await?;
     search.find(&keys, &left).await?;
     if !left
         .iter()
