@@ -311,6 +311,26 @@ async fn an_overtaken_write_is_noted_though_the_files_times_say_nothing() {
 }
 
 #[tokio::test]
+async fn a_write_that_the_first_commit_overtook_is_never_shown_in_part() {
+    let rig = Rig::new(Scope::Table);
+    let table = Writer::create(&rig, "", &p8());
+    rig.sync().await;
+    let overtaken = [base("a", "f1", 1), base("b", "f2", 1)];
+    table.begin(1, "commit");
+    table.put_files(&overtaken);
+    table.commits([2]);
+    let completed = format!(".hoodie/timeline/{}_{}.commit", t(1), t(3));
+    rig.put(&completed, commit_json(&overtaken));
+    let first = table.key(2, "commit");
+    rig.faults().check = Some(Box::new(move |files| {
+        let is_read = files.contains_key(PROPERTIES) && files.contains_key(&first);
+        assert!(!is_read || overtaken.iter().all(|it| files.contains_key(it)));
+    }));
+    rig.event().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn a_plan_that_archival_took_from_a_completed_compaction_was_not_unscheduled() {
     let rig = Rig::new(Scope::Table);
     let table = Writer::create(&rig, "", &P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"));

@@ -43,6 +43,8 @@ pub(super) enum RebuildReason {
     FileGone,
     #[strum(to_string = "an index was built again")]
     IndexRebuilt,
+    #[strum(to_string = "the table's first commit overtook an older write")]
+    FirstCommitOvertook,
 }
 
 impl RebuildReason {
@@ -94,11 +96,23 @@ impl RebuildReason {
                 Self::Unreadable
             } else if Continuity::of(observed, diff).await? == Continuity::Gap {
                 Self::Gap
+            } else if first_commit_overtook_another(table) {
+                Self::FirstCommitOvertook
             } else {
                 return Ok(None);
             },
         ))
     }
+}
+
+/// Readers would take each file of the older write for committed as it arrived, for being older than
+/// the first commit (`HoodieFileGroup.isFileSliceCommitted`).
+fn first_commit_overtook_another(table: &TableDiff) -> bool {
+    let completions = table.diff.completions().into_iter();
+    let mut writes = completions.filter(|it| it.name.action.is_write());
+    !table.is_metadata_table()
+        && table.observed.mirror.timeline().last_commit().is_none()
+        && (writes.next()).is_some_and(|first| writes.any(|it| it.id() < first.id()))
 }
 
 /// A rebuild that broke off may have left an earlier table's files. Readers would take them for
