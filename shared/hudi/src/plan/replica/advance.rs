@@ -1,6 +1,6 @@
 //! Moving a replica forward one instant at a time: files, then the metadata table, then the commit.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use lakemirror_engine::{Context, Depth, Fetched, Next, Object, Plan, Result, Stage, Write};
@@ -9,10 +9,10 @@ use super::conveyor::{Completion, Conveyor};
 use super::cursor::{
     forget_metadata_table, idle, marked_indexes, set_index_definitions, set_marked_indexes,
 };
+use super::queue::{Queue, is_delta_of};
 use super::rebuild_reason::{RebuildReason, Stop};
 use super::table_diff::TableDiff;
 use super::{cleaning, completion_order, indexes, instant_files, replaced};
-use crate::diff::Progress;
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::diff::lineage::{may_be_another_empty_table, needs_properties_first};
 use crate::plan::order;
@@ -21,65 +21,12 @@ use crate::table::auxiliary::instant_of;
 use crate::table::data_file::is_partition_marker;
 use crate::table::metadata_table::Indexes;
 use crate::table::state::TableRole;
-use crate::table::timeline::{Action, Instant, InstantFile};
+use crate::table::timeline::{Action, InstantFile};
 
 pub(super) enum Advanced {
     By(Box<Plan>),
     /// This table cannot go on by instants.
     Stuck(TableRole, RebuildReason),
-}
-
-/// One timeline's files that are still to be planned.
-struct Queue<'p> {
-    table: &'p TableDiff,
-    completions: VecDeque<&'p InstantFile>,
-    pending: Vec<&'p InstantFile>,
-    /// Cleans that the plan has published, and not yet applied.
-    cleans: Vec<&'p InstantFile>,
-}
-
-impl<'p> Queue<'p> {
-    fn new(table: &'p TableDiff) -> Self {
-        let additions = table.diff.additions.iter();
-        Self {
-            table,
-            completions: table.diff.completions().into(),
-            pending: additions.filter(|file| !file.is_completed()).collect(),
-            cleans: Vec::new(),
-        }
-    }
-
-    /// A pass broke off between the two, and a compaction after the deltacommit rests on the commit.
-    fn shows_delta_of(&self, commit: &InstantFile) -> bool {
-        let shown = self
-            .table
-            .observed
-            .mirror
-            .timeline()
-            .at(&commit.name.requested);
-        (shown.filter_map(Instant::completed)).any(|delta| is_delta_of(delta, commit))
-    }
-
-    /// A rollback of `time` is under way in the source, or still to be planned.
-    fn has_yet_to_undo(&self, time: &str) -> bool {
-        self.table.undoings_of(time).any(|undoing| {
-            undoing.progress != Progress::Completed
-                || (self.completions.iter()).any(|it| it.name.requested == undoing.time)
-        })
-    }
-
-    /// A table service's plan names files of the commits before it, and a writer may run it.
-    fn has_plan_among(&self, is_due: impl Fn(&InstantFile) -> bool) -> bool {
-        self.pending
-            .iter()
-            .any(|file| is_due(file) && !file.name.action.is_plain_write())
-    }
-
-    fn copy_pending(&mut self, is_due: impl Fn(&InstantFile) -> bool) -> Vec<Stage> {
-        let (mut stages, due) = (Vec::new(), self.pending.extract_if(.., |file| is_due(file)));
-        order::copy_pending(&mut stages, due, Write::copy);
-        self.table.nest(stages)
-    }
 }
 
 pub(super) struct Advance<'a> {
@@ -514,10 +461,4 @@ fn only_deletes_data(stage: &Stage) -> bool {
     let deletes_data =
         |write: &Write| matches!(write, Write::Delete { key, .. } if !is_partition_marker(key));
     stage.cursor.is_none() && stage.writes.iter().all(deletes_data)
-}
-
-fn is_delta_of(delta: &InstantFile, commit: &InstantFile) -> bool {
-    delta.name.action == Action::DeltaCommit
-        && commit.name.action != Action::Savepoint
-        && delta.name.requested == commit.name.requested
 }

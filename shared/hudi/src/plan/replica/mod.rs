@@ -20,6 +20,7 @@ mod instant_files;
 mod mend;
 mod metadata_table;
 mod missing;
+mod queue;
 mod rebuild_reason;
 mod replaced;
 mod scan;
