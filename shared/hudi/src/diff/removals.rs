@@ -42,6 +42,11 @@ enum Evidence {
 }
 
 impl Removals {
+    /// The rollbacks and restores that take back `time`.
+    pub fn undoings_of(&self, time: &str) -> impl Iterator<Item = &Undoing> {
+        self.undoings.iter().filter(move |it| it.takes_back(time))
+    }
+
     /// `None` if it is too early to tell, and the caller `may_wait`.
     pub(super) async fn find(
         observed: &Observation,
@@ -164,7 +169,7 @@ impl Removals {
         let time = &instant.id.time;
         let may_be_undone = !matches!(instant.id.action, Action::Clean | Action::Restore)
             && !search.contents.archived.contains_key(time);
-        may_be_undone && self.undoings.iter().any(|undoing| undoing.takes_back(time))
+        may_be_undone && self.undoings_of(time).next().is_some()
     }
 
     fn sort(&mut self, observed: &Observation, search: &ArchiveSearch) {

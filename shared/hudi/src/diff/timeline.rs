@@ -119,7 +119,7 @@ impl TimelineDiff {
     /// A rollback or a restore says that it took back the write of this time.
     pub fn took_back(&self, time: &str) -> bool {
         self.history.search.contents.undone.contains(time)
-            || (self.removals.undoings.iter()).any(|undoing| undoing.takes_back(time))
+            || self.removals.undoings_of(time).next().is_some()
     }
 
     async fn find_additions(&mut self, observed: &Observation) -> Result<()> {

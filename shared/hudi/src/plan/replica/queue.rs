@@ -41,7 +41,7 @@ impl<'p> Queue<'p> {
 
     /// A rollback of `time` is under way in the source, or still to be planned.
     pub fn has_yet_to_undo(&self, time: &str) -> bool {
-        self.table.undoings_of(time).any(|undoing| {
+        self.table.diff.removals.undoings_of(time).any(|undoing| {
             undoing.progress != Progress::Completed
                 || (self.completions.iter()).any(|it| it.name.requested == undoing.time)
         })

@@ -64,8 +64,8 @@ impl RebuildReason {
         };
         let (removals, completions) = (&diff.removals, diff.completions());
         let is_rolled_back = |file: &InstantFile| {
-            let mut undoings = removals.undoings.iter();
-            undoings.any(|it| it.action == Action::Rollback && it.takes_back(&file.name.requested))
+            let mut undoings = removals.undoings_of(&file.name.requested);
+            undoings.any(|it| it.action == Action::Rollback)
                 && !table.source_timeline().has_completed(&file.id())
         };
         // Upgrades within layout V1 change only the properties.
@@ -96,7 +96,7 @@ impl RebuildReason {
                 Self::Unreadable
             } else if Continuity::of(observed, diff).await? == Continuity::Gap {
                 Self::Gap
-            } else if first_commit_overtook_another(table) {
+            } else if first_commit_overtook_another(table, &completions) {
                 Self::FirstCommitOvertook
             } else {
                 return Ok(None);
@@ -107,9 +107,8 @@ impl RebuildReason {
 
 /// Readers would take each file of the older write for committed as it arrived, for being older than
 /// the first commit (`HoodieFileGroup.isFileSliceCommitted`).
-fn first_commit_overtook_another(table: &TableDiff) -> bool {
-    let completions = table.diff.completions().into_iter();
-    let mut writes = completions.filter(|it| it.name.action.is_write());
+fn first_commit_overtook_another(table: &TableDiff, completions: &[&InstantFile]) -> bool {
+    let mut writes = completions.iter().filter(|it| it.name.action.is_write());
     !table.is_metadata_table()
         && table.observed.mirror.timeline().last_commit().is_none()
         && (writes.next()).is_some_and(|first| writes.any(|it| it.id() < first.id()))

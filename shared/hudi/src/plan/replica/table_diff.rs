@@ -3,7 +3,7 @@
 use lakemirror_engine::{Cursor, Stage};
 
 use super::cursor::set_metadata_timeline;
-use crate::diff::{Observation, Progress, TimelineDiff, Undoing};
+use crate::diff::{Observation, Progress, TimelineDiff};
 use crate::step::nest;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, InstantFile, Timeline};
@@ -89,13 +89,10 @@ impl TableDiff {
         services
             .map(|it| it.requested.as_str())
             .filter(move |time| {
+                let undoings = self.diff.removals.undoings_of(time);
                 self.source_timeline().at(time).next().is_none()
-                    && self.undoings_of(time).map(|it| &it.time).eq([rollback])
+                    && undoings.map(|it| &it.time).eq([rollback])
             })
-    }
-
-    pub fn undoings_of(&self, time: &str) -> impl Iterator<Item = &Undoing> {
-        (self.diff.removals.undoings.iter()).filter(move |it| it.takes_back(time))
     }
 
     /// The completed writes that the mirror shows and the source no longer does.
