@@ -14,7 +14,7 @@ use crate::table::data_file::DataFile;
 use crate::table::layout::{HistoryFileName, META, METADATA_TABLE, archive_number, file_name};
 use crate::table::metadata_table::Indexes;
 use crate::table::objects::first_objects;
-use crate::table::timeline::{Action, Instant, InstantFile, InstantName, is_initial};
+use crate::table::timeline::{Instant, InstantFile, InstantName, is_initial};
 
 /// For a source that lacks something which the mirror has, with no cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,19 +83,22 @@ pub(super) fn keeps_its_properties(observed: &Observation) -> bool {
     })
 }
 
-/// The mirror shows no completed instant, so nothing tells whether its properties are those of an
+/// The mirror's instants that tell its lineage: the same table has each, or a record of its end.
+fn lasting_instants(observed: &Observation) -> impl Iterator<Item = &Instant> {
+    (observed.mirror.timeline().iter()).filter(|it| !it.goes_without_record())
+}
+
+/// The mirror shows no lasting instant, so nothing tells whether its properties are those of an
 /// earlier table at this path.
 pub(crate) fn may_be_another_empty_table(observed: &Observation) -> bool {
     let (source, mirror) = (&observed.source, &observed.mirror);
     let own = mirror.file.as_ref();
-    // A change of layout that broke off leaves instants where readers do not look, and a savepoint
-    // may go without a record.
-    let vouches = |file: &InstantFile| {
+    // A change of layout that broke off leaves instants where readers do not look.
+    let is_shown = |file: &InstantFile| {
         let mut layout = mirror.properties.iter().map(|it| &it.layout);
-        layout.all(|it| it.is_v1() == file.name.completion.is_none())
-            && file.name.action != Action::Savepoint
+        file.is_completed() && layout.all(|it| it.is_v1() == file.name.completion.is_none())
     };
-    !(mirror.timeline().files()).any(|it| it.is_completed() && vouches(it))
+    !lasting_instants(observed).any(|it| it.files.iter().any(is_shown))
         && own.is_some_and(|own| own.bytes != source.file.fetched.bytes)
 }
 
@@ -152,14 +155,14 @@ fn is_history_file(object: &Object) -> bool {
     archive_number(name).is_some() || HistoryFileName::parse(name).is_some()
 }
 
-/// A first copy that broke off before any completed instant has only history to show its lineage.
+/// A first copy that broke off before any lasting instant has only history to show its lineage.
 /// Returns a history file of the mirror whose instants the source never had.
 pub(super) async fn foreign_history(
     observed: &Observation,
     history: &mut HistoryDiff,
 ) -> Result<Option<Object>> {
     let (source, mirror) = (&observed.source, &observed.mirror);
-    if mirror.timeline().completed().next().is_some() {
+    if lasting_instants(observed).next().is_some() {
         return Ok(None);
     }
     let mut copies = mirror.reader.objects(META).await?.into_iter();

@@ -224,7 +224,7 @@ impl Removals {
                 }
             } else if history.undone.contains(time) {
                 self.undone.extend(gone);
-            } else if goes_without_record(instant) {
+            } else if instant.goes_without_record() {
                 has_cause = false;
                 self.undone.extend(gone);
             } else if self.unconverted.contains(time)
@@ -294,17 +294,6 @@ fn has_vanished(observed: &Observation, mirrored: &Instant) -> bool {
 
 fn is_completed_rollback(instant: &Instant) -> bool {
     instant.id.action == Action::Rollback && instant.is_completed()
-}
-
-/// Hudi deletes plans, savepoints and empty cleans and rollbacks, and records nothing.
-fn goes_without_record(instant: &Instant) -> bool {
-    instant
-        .completed()
-        .is_none_or(|file| match instant.id.action {
-            Action::Savepoint => true,
-            Action::Clean | Action::Rollback => file.object.size == 0,
-            _ => false,
-        })
 }
 
 /// Archival takes commits, cleans and rollbacks from the old end, each kind by itself.

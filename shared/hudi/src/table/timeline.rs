@@ -219,6 +219,16 @@ impl Instant {
         self.completed().is_some()
     }
 
+    /// Hudi deletes plans, savepoints and empty cleans and rollbacks, and records nothing. So the
+    /// absence of one says nothing about a table.
+    pub(crate) fn goes_without_record(&self) -> bool {
+        self.completed().is_none_or(|file| match self.id.action {
+            Action::Savepoint => true,
+            Action::Clean | Action::Rollback => file.object.size == 0,
+            _ => false,
+        })
+    }
+
     pub fn pending(&self) -> impl Iterator<Item = &InstantFile> {
         self.files.iter().filter(|file| !file.is_completed())
     }

@@ -84,6 +84,22 @@ async fn an_empty_mirror_takes_new_properties_first_despite_a_savepoint_or_a_str
 }
 
 #[tokio::test]
+async fn history_beside_a_mere_savepoint_is_not_blended_with_a_new_table() {
+    let rig = Rig::new(Scope::Timeline);
+    let table = Writer::create(&rig, "", &p8());
+    table.commits([1]);
+    table.archive(1..=1);
+    rig.put(&table.key(2, "savepoint"), "{}");
+    rig.sync().await;
+    rig.remove("");
+    Writer::create(&rig, "", P6).commits([3]);
+    rig.pass(Depth::Full).await;
+    rig.wait(21);
+    assert_eq!(rig.sync().await.generation, 2);
+    assert_eq!(rig.mirror(), timeline_files(&rig.source()));
+}
+
+#[tokio::test]
 async fn lost_metadata_holds_the_table_and_costs_the_mirror_nothing() {
     for scope in [Scope::Timeline, Scope::Table] {
         for lost in [PROPERTIES, ".hoodie/", ""] {
