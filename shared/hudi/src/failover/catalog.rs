@@ -3,7 +3,7 @@
 use lakemirror_engine::promotion::CatalogTerms;
 use lakemirror_engine::{Reader, Result};
 
-use crate::table::metadata_table::Indexes;
+use crate::table::metadata_table::{FILES, Indexes};
 use crate::table::properties::PropertiesFile;
 use crate::table::state::TableState;
 
@@ -16,7 +16,7 @@ pub(crate) async fn catalog_terms(table: &Reader) -> Result<Option<CatalogTerms>
     let Ok(file) = PropertiesFile::read(table).await? else {
         return Ok(None);
     };
-    let lists_files = Indexes::of(&file.properties).available.contains("files");
+    let lists_files = Indexes::of(&file.properties).available.contains(FILES);
     Ok(Some(CatalogTerms {
         stale_parameters: SYNC_MARKS,
         overrides: match lists_files {

@@ -17,6 +17,9 @@ use crate::codec::java_properties::with_value;
 /// Earlier metadata tables reuse the data table's times, and readers ignore them by default.
 const FIRST_MIRRORED_VERSION: u32 = 6;
 
+/// The partition that lists the data table's files.
+pub(crate) const FILES: &str = "files";
+
 /// Logical partitions, as the data table's properties list them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Indexes {

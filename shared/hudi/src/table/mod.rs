@@ -18,4 +18,5 @@ pub mod stale_logs;
 pub mod state;
 pub mod support;
 pub mod timeline;
+pub(crate) mod vanished_writes;
 pub mod writer_clock;

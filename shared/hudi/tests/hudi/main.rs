@@ -18,5 +18,6 @@ mod scrub;
 mod timeline_cases;
 mod unclosed_archive;
 mod unrecorded;
+mod vanished_writes;
 mod verify;
 mod writing;

@@ -93,12 +93,12 @@ impl<'r> Indexed<'r> {
     }
 }
 
-fn offered(rig: &Rig) -> String {
+pub fn offered(rig: &Rig) -> String {
     property(&rig.mirror(), "", "hoodie.table.metadata.partitions").unwrap()
 }
 
 /// The replica follows without being withdrawn, and ends equal to the source.
-async fn follow(rig: &Rig) -> Vec<String> {
+pub async fn follow(rig: &Rig) -> Vec<String> {
     rig.requests();
     rig.event().await;
     assert_eq!(rig.mirror(), rig.source());

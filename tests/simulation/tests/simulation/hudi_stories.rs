@@ -225,6 +225,9 @@ stories! {
     a_metadata_table_with_only_its_first_commit_is_not_taken_for_its_successor: Table, calm,
         ["empty start", "listing table", "short timeline"],
         "create, begin, wait, hurry, finish, drop the metadata table, commit, compact the metadata table, commit, archive the metadata table";
+    an_index_never_shows_a_failed_write_whose_instant_a_removal_took_first: Table, calm,
+        ["index"],
+        "create, commit, index, index, commit, wait, fail, pause, lose a pending write, wait, remove everything";
     a_folder_that_goes_during_a_scan_brings_no_rows_back: Table, piecemeal,
         ["removed folders", "short timeline", "plain listing"],
         "hurry, create, commit, commit, commit, commit, as usual, drop a folder, hurry, commit, archive";

@@ -22,9 +22,9 @@ use crate::table::data_file::split_folder;
 use crate::table::layout::{HistoryFileName, METADATA_TABLE, PROPERTIES, file_name};
 use crate::table::listing::Listed;
 use crate::table::metadata_table::{Freshness, Indexes};
-use crate::table::partition;
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile, Timeline, is_initial};
+use crate::table::{partition, vanished_writes};
 
 pub(super) enum Observed {
     Settled(MetadataTable),
@@ -226,6 +226,7 @@ async fn compare(
         return Ok(None);
     };
     let Err(staleness) = check_freshness(data, observed).await else {
+        check_for_vanished_writes(data, observed).await?;
         return Ok(Some(diff));
     };
     // A downgrade may have begun with deltacommits that the mirror never had.
@@ -322,4 +323,26 @@ async fn check_freshness(data: &TableDiff, metadata: &Observation) -> Result<()>
         format!("the source's metadata table {cause}"),
         "Run `lakemirror resync` to go on without it",
     ))
+}
+
+/// Looks only among the writes that the replica has as pending, and those since the last commit. A
+/// source that goes on writing has made an older one part of its state.
+async fn check_for_vanished_writes(data: &TableDiff, metadata: &Observation) -> Result<()> {
+    let last_commit = data.source_timeline().last_commit();
+    let is_wanted = |time: &str| {
+        !metadata.mirror.timeline().has_completed_at(time)
+            && (last_commit.is_none_or(|it| *it.id.time < *time)
+                || has_pending(data.observed.mirror.timeline(), time))
+    };
+    match vanished_writes::first_among(data.source(), &metadata.source, is_wanted).await? {
+        None => Ok(()),
+        Some(delta) => Err(Problem::held(
+            metadata.source.reader.url(&delta.object.key),
+            format!(
+                "the source's metadata table indexes write {}, which vanished without a rollback",
+                delta.name.requested
+            ),
+            "Run `lakemirror resync` to go on without the metadata table",
+        )),
+    }
 }

@@ -17,6 +17,7 @@ use crate::table::data_file::{
 };
 use crate::table::layout::{HistoryFileName, file_name};
 use crate::table::listing::former_history_keys;
+use crate::table::metadata_table::FILES;
 use crate::table::state::TableState;
 use crate::table::support::{check_path, is_external};
 use crate::table::timeline::is_initial;
@@ -353,7 +354,7 @@ impl<'a> FileIndex<'a> {
         let index = logical_partition(key);
         let mut instants = self.table.timeline().files();
         let commit = instants.find(|file| file.object.key == named.by);
-        let Some(commit) = commit.filter(|_| self.table.is_metadata_table() && index != "files")
+        let Some(commit) = commit.filter(|_| self.table.is_metadata_table() && index != FILES)
         else {
             return Ok(false);
         };

@@ -144,9 +144,20 @@ impl Writer {
         self.lose(&key);
     }
 
+    pub(super) fn lose_a_pending_write(&mut self) -> Option<()> {
+        let data = &self.source[TableRole::Data];
+        let write = data.pending().find(|it| it.kind.is_write())?;
+        let (_, states) = data.active().find(|(it, _)| **it == write)?;
+        let keys = Vec::from_iter(states.iter().flatten().map(|file| file.key.clone()));
+        self.begin_damage();
+        keys.iter().for_each(|key| self.lose(key));
+        Some(())
+    }
+
     fn begin_damage(&mut self) {
-        let generation = self.generation();
-        self.record.generations[generation].damaged = self.now();
+        let (generation, now) = (self.generation(), self.now());
+        let since = &mut self.record.generations[generation].damaged;
+        *since = now.min(*since);
     }
 
     /// `rm -r`, in the order of a listing or in none.

@@ -23,6 +23,7 @@ impl Writer {
             "create" => self.create(),
             "remove everything" => self.remove_everything(),
             "lose a commit" => self.lose_a_commit(),
+            "lose a pending write" => self.lose_a_pending_write()?,
             "commit" => self.commit()?,
             "begin" => self.begin_commit()?,
             "finish" => self.finish_any_job()?,
