@@ -185,3 +185,34 @@ async fn a_clean_deletes_by_partition_and_name_only() {
     );
     assert!(rig.stops(TableState::Failed).await.cause.contains("../u/f"));
 }
+
+/// An archival deletes a clean's plan first, and the archiver can die before the completed file.
+fn clean_without_a_plan(rig: &Rig, n: u32, paths: &[String]) {
+    let table = writer(rig);
+    table.clean(n, paths, &json!({}));
+    rig.remove(&table.key(n, "clean.requested"));
+    rig.remove(&table.key(n, "clean.inflight"));
+}
+
+#[tokio::test]
+async fn cleans_without_a_plan_are_applied_once_though_a_plan_ends_before_their_deletes() {
+    let mut rig = two_slices().await;
+    rig.subscription.settings.files_per_plan = NonZeroUsize::MIN;
+    writer(&rig).write(3, "commit", &slices(3));
+    clean_without_a_plan(&rig, 4, &slices(1));
+    clean_without_a_plan(&rig, 5, &slices(2));
+    rig.event().await;
+    assert_eq!(deletes(&rig).len(), 2 * batches().len());
+    assert_eq!(rig.mirror(), rig.source());
+    rig.assert_idle().await;
+}
+
+#[tokio::test]
+async fn a_first_copy_leaves_no_clean_without_a_plan_to_apply() {
+    let rig = Rig::new(Scope::Table);
+    (1..=2).for_each(|n| writer(&rig).write(n, "commit", &slices(n)));
+    clean_without_a_plan(&rig, 3, &slices(1));
+    rig.sync().await;
+    assert_eq!(rig.mirror(), rig.source());
+    rig.assert_idle().await;
+}

@@ -333,14 +333,15 @@ impl<'a> Advance<'a> {
                 return Err(Stop::Full);
             }
             let marks = queue.copy_pending(|it| it.id() == clean.id());
-            // A clean that the source has archived gets no mark, and is applied until it leaves.
-            let may_end_here = !marks.is_empty();
+            if marks.is_empty() {
+                cleaning::note_applied(&mut self.plan.cursor, table, clean);
+            }
             stages.extend(marks);
             match is_independent {
                 true => self.conveyor.after_commits(stages),
                 false => self.push(stages),
             }
-            if may_end_here && self.is_full() {
+            if self.is_full() {
                 return Err(Stop::Full);
             }
         }
@@ -406,6 +407,7 @@ impl<'a> Advance<'a> {
             order::prune_history(&mut stages, &diff.history);
             self.push(table.nest(stages));
             table.remember(&mut self.plan.cursor);
+            cleaning::note_all(&mut self.plan.cursor, table);
         }
         if tables.iter().all(|table| table.observed.is_complete()) {
             self.plan.next = Next::Done;

@@ -7,6 +7,7 @@ use lakemirror_engine::reader::read_all;
 use lakemirror_engine::{Context, Cursor, Reader, Result, Stage, Write};
 use serde::{Deserialize, Serialize};
 
+use super::cursor::{applied_cleans, set_applied_cleans};
 use super::replaced::gone_from;
 use super::table_diff::TableDiff;
 use crate::step::{Step, Steps};
@@ -14,7 +15,7 @@ use crate::table::data_file::{DataFile, key_in_partition, partition_folder};
 use crate::table::instant::clean::{BatchTag, CleanWindow, CleanedPartition};
 use crate::table::instant::walk_file;
 use crate::table::support::check_path;
-use crate::table::timeline::{Action, Instant, InstantFile};
+use crate::table::timeline::{Action, Instant, InstantFile, Timeline};
 
 const POSITION: &str = "clean";
 const POSITION_VERSION: u32 = 1;
@@ -53,28 +54,31 @@ pub(super) struct Batches {
 }
 
 /// Cleans that the replica shows and may not have applied. A clean's plan is copied after its
-/// deletes, so the mirror itself tells, with no checkpoint.
+/// deletes, so the mirror itself tells. Only one whose plan an archival has taken needs the
+/// checkpoint, and is applied again if that is lost.
 pub(super) fn unfinished<'p>(table: &'p TableDiff, cursor: &Cursor) -> Vec<&'p InstantFile> {
-    let position: Option<Position> = cursor.get(POSITION);
-    let cleans = table
-        .observed
-        .mirror
-        .timeline()
-        .iter()
-        .filter(|it| it.id.action == Action::Clean && it.pending().next().is_none());
-    let files = cleans.filter_map(|clean| {
-        let file = clean.completed().filter(|file| file.object.size > 0)?;
-        let has_plan = table
-            .source_timeline()
-            .get(&clean.id)
-            .is_none_or(|original| original.pending().next().is_some());
-        (has_plan
-            || position
-                .as_ref()
-                .is_some_and(|it| it.instant == table.outer(&file.object.key)))
-        .then_some(file)
-    });
-    files.collect()
+    let applied = applied_cleans(cursor, table.role());
+    let cleans = without_a_plan(table.observed.mirror.timeline());
+    Vec::from_iter(cleans.filter(|it| !applied.contains(&it.name.requested)))
+}
+
+fn without_a_plan(timeline: &Timeline) -> impl Iterator<Item = &InstantFile> {
+    let cleans = timeline.iter().filter(|it| it.id.action == Action::Clean);
+    let bare = cleans.filter(|it| it.pending().next().is_none());
+    (bare.filter_map(Instant::completed)).filter(|file| file.object.size > 0)
+}
+
+/// Records that the replica has applied every clean that the source lists.
+pub(super) fn note_all(cursor: &mut Cursor, table: &TableDiff) {
+    let times = without_a_plan(table.source_timeline()).map(|it| it.name.requested.clone());
+    set_applied_cleans(cursor, table.role(), times.collect());
+}
+
+/// Records that the replica has applied a clean of which the source has no plan to copy.
+pub(super) fn note_applied(cursor: &mut Cursor, table: &TableDiff, clean: &InstantFile) {
+    let mut times = applied_cleans(cursor, table.role());
+    times.insert(clean.name.requested.clone());
+    set_applied_cleans(cursor, table.role(), times);
 }
 
 /// `None` if the clean cannot be read. `holder` is the side to read it from.

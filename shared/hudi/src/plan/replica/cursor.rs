@@ -8,7 +8,7 @@ use crate::diff::TimelineCursor;
 use crate::table::auxiliary;
 use crate::table::layout::METADATA_TABLE;
 use crate::table::listing::Digest;
-use crate::table::state::TableState;
+use crate::table::state::{TableRole, TableState};
 
 /// The metadata table's own [`TimelineCursor`].
 const METADATA_TIMELINE: &str = "metadataTable";
@@ -18,6 +18,9 @@ const MARKED_INDEXES: &str = "markedIndexes";
 const INDEX_DEFINITIONS: &str = "indexDefinitions";
 /// The digest of each index that is being built, whose placeholders come with no instant.
 const UNFINISHED_INDEXES: &str = "unfinishedIndexes";
+/// The times of the applied cleans whose plan the replica lacks, in each of the two tables.
+const APPLIED_CLEANS: &str = "appliedCleans";
+const APPLIED_METADATA_CLEANS: &str = "appliedMetadataCleans";
 /// A commit's schema had a BLOB column.
 pub(super) const HAS_BLOBS: &str = "hasBlobs";
 
@@ -45,6 +48,23 @@ pub(super) fn forget_metadata_table(cursor: &mut Cursor) {
     cursor.remove(METADATA_TIMELINE);
     cursor.remove(MARKED_INDEXES);
     cursor.remove(UNFINISHED_INDEXES);
+    cursor.remove(APPLIED_METADATA_CLEANS);
+}
+
+fn applied_cleans_field(role: TableRole) -> &'static str {
+    match role {
+        TableRole::Data => APPLIED_CLEANS,
+        TableRole::Metadata => APPLIED_METADATA_CLEANS,
+    }
+}
+
+pub(super) fn applied_cleans(cursor: &Cursor, role: TableRole) -> BTreeSet<String> {
+    cursor.get(applied_cleans_field(role)).unwrap_or_default()
+}
+
+pub(super) fn set_applied_cleans(cursor: &mut Cursor, role: TableRole, times: BTreeSet<String>) {
+    let times = Some(times).filter(|it| !it.is_empty());
+    cursor.set(applied_cleans_field(role), times);
 }
 
 pub(super) fn marked_indexes(cursor: &Cursor) -> BTreeSet<String> {
