@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use lakemirror_engine::{Depth, Scope, TableState, reserved};
 use serde_json::json;
 
+use crate::metadata_table::{FLAT, Indexed};
 use crate::reading::PROPERTIES;
 use crate::rig::{Rig, assert_order, position};
 use crate::writing::{HISTORY, P6, Writer, commit_json, f, p8, rollback_metadata, t};
@@ -170,6 +171,33 @@ async fn a_v6_rollback_brings_its_command_log_then_the_failed_log() {
     rig.event().await;
     assert_order(&rig.writes(), &[&logs[1], &logs[0], ".rollback"]);
     assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_failed_log_that_a_cleaner_took_causes_no_rebuild() {
+    for has_metadata_table in [false, true] {
+        let rig = Rig::new(Scope::Table);
+        let logs = ["1_0-1-2", "2_1-0-1"].map(|it| format!("p/.f1-0_{}.log.{it}", t(1)));
+        // A replica needs a log that its metadata table lists, and its first copy brings this one.
+        let table = match has_metadata_table {
+            true => Indexed::create(&rig, P6, FLAT).data,
+            false => replicated(&rig, P6).await,
+        };
+        table.begin(2, "deltacommit");
+        table.put_files(&logs[..1]);
+        rig.sync().await;
+        assert_eq!(rig.mirror().contains_key(&logs[0]), has_metadata_table);
+
+        table.put_files(&logs[1..]);
+        table.forget(2);
+        let rollback = rollback_metadata(2, "p", &[], &logs[..1], &logs[1..]);
+        rig.put(&table.key(3, "rollback"), rollback);
+        rig.remove(&logs[0]);
+        rig.requests();
+        rig.event().await;
+        assert!(rig.mirror().contains_key(&table.key(3, "rollback")));
+        assert!(!rig.writes().iter().any(|it| it.ends_with(PROPERTIES)));
+    }
 }
 
 #[tokio::test]

@@ -77,8 +77,13 @@ pub(super) async fn plan(
         cursor.set(HAS_BLOBS, true);
     }
     let is_gone = |key: &str| context.missing.contains(&table.outer(key));
+    // No reader needs the logs that a rollback cancels, unless a metadata table lists them.
+    let is_listed = !table.is_metadata_table() && !indexes::kept(data).is_empty();
+    if file.name.action == Action::Rollback && !is_listed {
+        files.files.retain(|failed| !is_gone(&failed.key));
+    }
     for copy in files.copies().filter(|it| is_gone(&it.key)) {
-        if !was_copied_early(table, copy).await? {
+        if !was_copied_early(table, file, copy).await? {
             return Err(stuck(RebuildReason::FileGone));
         }
     }
@@ -140,14 +145,22 @@ pub(super) async fn plan(
     })
 }
 
-/// Below version 8 a scan copies a log before its commit completes, as its name does not tell. Only a
-/// rollback frees that name for other bytes.
-async fn was_copied_early(table: &TableDiff, file: &Transfer) -> Result<bool, Stop> {
-    let mut additions = table.diff.additions.iter();
+/// Below version 8 a scan copies a log before its `instant` completes, as its name does not tell. Only
+/// another instant's rollback frees that name for other bytes.
+async fn was_copied_early(
+    table: &TableDiff,
+    instant: &InstantFile,
+    file: &Transfer,
+) -> Result<bool, Stop> {
+    let (mut additions, removals) = (table.diff.additions.iter(), &table.diff.removals);
+    let is_its_target = |undone: &InstantFile| {
+        let mut undoings = removals.undoings_of(&undone.name.requested);
+        undoings.any(|it| it.time == instant.name.requested)
+    };
     let may_be_the_same = DataFile::parse(&file.key)
         .is_some_and(|it| table.source().hides_writer(&it))
-        && table.diff.removals.undone.is_empty()
-        && !additions.any(|it| it.name.action == Action::Rollback);
+        && removals.undone.iter().all(is_its_target)
+        && !additions.any(|it| it.name.action == Action::Rollback && it.id() != instant.id());
     let mirror = &table.observed.mirror.reader;
     Ok(may_be_the_same && (mirror.head(&file.key).await?).is_some_and(|it| it.size == file.size))
 }
