@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakemirror_engine::{Object, Problem, Result, Time};
+use lakemirror_engine::{Depth, Object, Problem, Result, Time};
 
 use super::content::differs;
 use super::cursor::TimelineCursor;
@@ -12,8 +12,8 @@ use super::observation::Observation;
 use super::removals::Removals;
 use crate::table::instant::damaged;
 use crate::table::layout::PROPERTIES;
-use crate::table::state::TableState;
-use crate::table::timeline::{Action, InstantFile};
+use crate::table::state::{TableRole, TableState};
+use crate::table::timeline::{Action, InstantFile, is_initial};
 
 pub(crate) struct TimelineDiff {
     /// Source files that the mirror lacks or has with other bytes, in requested order.
@@ -131,7 +131,11 @@ impl TimelineDiff {
                 if let Some(copy) = mirrored.and_then(|it| it.file(&file.object.key)) {
                     let (original, own) = (&file.object, &copy.object);
                     let sides = ((&source.reader, original), (&mirror.reader, own));
-                    if !differs(sides.0, sides.1, observed.depth).await? {
+                    let depth = match may_be_an_earlier_builds(observed, copy) {
+                        true => Depth::DeepResync,
+                        false => observed.depth,
+                    };
+                    if !differs(sides.0, sides.1, depth).await? {
                         continue;
                     }
                     self.overwritten.push(copy.clone());
@@ -141,6 +145,18 @@ impl TimelineDiff {
         }
         Ok(())
     }
+}
+
+/// In layout V1 every build of a metadata table names its first deltacommit alike, and a staged
+/// copy lands long after it was read. Until both sides share a later instant, only bytes can tell.
+fn may_be_an_earlier_builds(observed: &Observation, copy: &InstantFile) -> bool {
+    let (source, mirror) = (observed.source.timeline(), observed.mirror.timeline());
+    let mut later = mirror.completed().filter(|it| !is_initial(&it.id.time));
+    observed.source.role == TableRole::Metadata
+        && copy.is_completed()
+        && copy.name.completion.is_none()
+        && is_initial(&copy.name.requested)
+        && !later.any(|it| source.has_completed(&it.id))
 }
 
 /// Archives are listed last. By then they may be a new table's, which uses their names again, or

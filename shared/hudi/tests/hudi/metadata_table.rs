@@ -355,6 +355,35 @@ async fn a_late_copy_from_an_earlier_build_is_not_taken_for_the_present_file() {
 }
 
 #[tokio::test]
+async fn a_first_deltacommit_that_landed_after_the_next_build_is_not_taken_for_its_own() {
+    let rig = Rig::new(Scope::Table);
+    let indexed = format!("{P6}hoodie.table.metadata.partitions=files\n");
+    let data = Writer::create(&rig, "", &indexed);
+    data.commits([1]);
+    let metadata = Writer::create(
+        &rig,
+        METADATA,
+        &P6.replace("COPY_ON_WRITE", "MERGE_ON_READ"),
+    );
+    let first = format!("{METADATA}.hoodie/{INITIAL}.deltacommit");
+    let base_file = |attempt: u32| format!("files/files-0_0-1-{attempt}_{INITIAL}.hfile");
+    let build = |attempt: u32| {
+        metadata.put_files(&[base_file(attempt)]);
+        rig.put(&first, commit_json(&[base_file(attempt)]));
+    };
+    build(1);
+    follow(&rig).await;
+
+    rig.remove(&format!("{METADATA}files/"));
+    build(2);
+    let earlier = rig.mirror()[&first].clone();
+    (rig.memory()).insert(&rig.subscription.mirror, &first, earlier);
+    data.begin(2, "commit");
+    rig.event().await;
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
 async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
     let damages: [fn(&Indexed); 3] = [
         |table| table.data.commits([2]),
