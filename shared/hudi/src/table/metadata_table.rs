@@ -164,6 +164,15 @@ fn unrecorded<'t>(data: &'t TableState, metadata: &TableState) -> Vec<&'t Instan
             },
         )
     };
+    // A compaction shows that the metadata table was there, even if its older deltacommits are lost.
+    let compaction = (records.completed())
+        .find(|it| it.id.action == Action::Commit)
+        .and_then(Instant::completed);
+    let followed_a_compaction = |file: &InstantFile| {
+        compaction.is_some_and(|it| {
+            file.name.requested > it.name.requested && file.object.modified >= it.object.modified
+        })
+    };
     // A restore takes back the deltacommits of cleans, and leaves the cleans.
     let restore = timeline.iter().rfind(|it| it.id.action == Action::Restore);
     let is_due = |instant: &&Instant| {
@@ -174,7 +183,8 @@ fn unrecorded<'t>(data: &'t TableState, metadata: &TableState) -> Vec<&'t Instan
             && !is_restored_over
             && !records.has_completed_at(time)
             && (regular.first().is_some_and(|it| *time >= it.id.time)
-                || instant.completed().is_some_and(followed_the_build))
+                || instant.completed().is_some_and(followed_the_build)
+                || instant.completed().is_some_and(followed_a_compaction))
     };
     timeline.completed().filter(is_due).collect()
 }

@@ -384,6 +384,27 @@ async fn a_first_deltacommit_that_landed_after_the_next_build_is_not_taken_for_i
 }
 
 #[tokio::test]
+async fn one_that_lost_every_deltacommit_up_to_one_after_its_compaction_is_stale() {
+    for has_a_later_one in [false, true] {
+        let rig = Rig::new(Scope::Table);
+        let table = Indexed::create(&rig, &p8(), FLAT);
+        let compacted = format!("files/files-0-0_0-1-1_{}.hfile", t(2));
+        table.metadata.write(2, "compaction", &[compacted]);
+        table.commit(3, &["files"]);
+        if has_a_later_one {
+            table.commit(4, &["files"]);
+        }
+        rig.remove(&format!("{METADATA}.hoodie/timeline/{INITIAL}"));
+        table.metadata.forget(1);
+        table.metadata.forget(3);
+        let warning = &rig.sync().await.warnings[0];
+        let cause = format!("lacks commit {}", t(3));
+        assert!(warning.cause.contains(&cause), "{warning}");
+        assert_eq!(offered(&rig), "");
+    }
+}
+
+#[tokio::test]
 async fn a_replica_goes_without_one_rather_than_keep_a_stale_one() {
     let damages: [fn(&Indexed); 3] = [
         |table| table.data.commits([2]),
