@@ -9,8 +9,7 @@ use lakemirror_engine::reserved::fingerprint;
 use super::commit::{Change, Commit, File};
 use super::ledger::Ledger;
 use crate::table::data_file::DataFile;
-
-const STAMP_DIGITS: usize = 17;
+use crate::table::timeline::TIME_DIGITS;
 
 pub(super) fn group_id(folder: &str, file_id: &str) -> u128 {
     fingerprint(&join_key(folder, file_id))
@@ -29,13 +28,13 @@ impl Stamp {
         let digits = time
             .bytes()
             .map(|digit| u64::from(digit.wrapping_sub(b'0') % 10));
-        let filled = digits.chain(std::iter::repeat(0)).take(STAMP_DIGITS);
+        let filled = digits.chain(std::iter::repeat(0)).take(TIME_DIGITS);
         let number = filled.fold(0, |number, digit| number * 10 + digit);
-        Self(number * 100 + time.len().clamp(1, STAMP_DIGITS) as u64)
+        Self(number * 100 + time.len().clamp(1, TIME_DIGITS) as u64)
     }
 
     pub fn digits(self) -> String {
-        let mut digits = format!("{:0STAMP_DIGITS$}", self.0 / 100);
+        let mut digits = format!("{:0TIME_DIGITS$}", self.0 / 100);
         digits.truncate((self.0 % 100) as usize);
         digits
     }

@@ -144,6 +144,9 @@ pub(crate) fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Of a time with milliseconds. Version 6 appends more to those of a metadata table's own instants.
+pub(crate) const TIME_DIGITS: usize = 17;
+
 /// Hudi gives the same times to every table's bootstrap and every index's first commit.
 pub fn is_initial(time: &str) -> bool {
     time.starts_with("0000000000000")
@@ -303,6 +306,13 @@ impl Timeline {
     pub fn last_commit(&self) -> Option<&Instant> {
         self.completed()
             .rfind(|instant| instant.id.action.is_write())
+    }
+
+    /// The completed files, unless empty, of the cleans that have no other file.
+    pub(crate) fn cleans_without_a_plan(&self) -> impl Iterator<Item = &InstantFile> {
+        let cleans = self.iter().filter(|it| it.id.action == Action::Clean);
+        let bare = cleans.filter(|it| it.pending().next().is_none());
+        (bare.filter_map(Instant::completed)).filter(|file| file.object.size > 0)
     }
 
     /// A pending instant that no later write has overtaken. Any other was abandoned.

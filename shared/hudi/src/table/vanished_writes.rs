@@ -13,10 +13,7 @@ use super::data_file::logical_partition;
 use super::files::InstantFiles;
 use super::metadata_table::FILES;
 use super::state::TableState;
-use super::timeline::{Action, Instant, InstantFile, is_initial};
-
-/// Version 6 appends digits to the times of the metadata table's own instants.
-const DIGITS_OF_A_WRITE: usize = 17;
+use super::timeline::{Action, Instant, InstantFile, TIME_DIGITS, is_initial};
 
 /// The first deltacommit of such a write, among those whose time `is_wanted`.
 pub(crate) async fn first_among<'t>(
@@ -52,7 +49,7 @@ fn needs_an_instant(data: &TableState, time: &str) -> bool {
     let follows_a_restore = (earlier
         .find(|it| it.id.action.is_write() || it.id.action == Action::Restore))
     .is_some_and(|it| it.id.action == Action::Restore);
-    time.len() == DIGITS_OF_A_WRITE
+    time.len() == TIME_DIGITS
         && !is_initial(time)
         && timeline.at(time).next().is_none()
         && !data.has_committed(time)

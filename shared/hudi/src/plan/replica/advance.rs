@@ -407,7 +407,6 @@ impl<'a> Advance<'a> {
             order::prune_history(&mut stages, &diff.history);
             self.push(table.nest(stages));
             table.remember(&mut self.plan.cursor);
-            cleaning::note_all(&mut self.plan.cursor, table);
         }
         if tables.iter().all(|table| table.observed.is_complete()) {
             self.plan.next = Next::Done;

@@ -15,7 +15,7 @@ use crate::table::data_file::{DataFile, key_in_partition, partition_folder};
 use crate::table::instant::clean::{BatchTag, CleanWindow, CleanedPartition};
 use crate::table::instant::walk_file;
 use crate::table::support::check_path;
-use crate::table::timeline::{Action, Instant, InstantFile, Timeline};
+use crate::table::timeline::{Instant, InstantFile};
 
 const POSITION: &str = "clean";
 const POSITION_VERSION: u32 = 1;
@@ -58,20 +58,8 @@ pub(super) struct Batches {
 /// checkpoint, and is applied again if that is lost.
 pub(super) fn unfinished<'p>(table: &'p TableDiff, cursor: &Cursor) -> Vec<&'p InstantFile> {
     let applied = applied_cleans(cursor, table.role());
-    let cleans = without_a_plan(table.observed.mirror.timeline());
+    let cleans = table.observed.mirror.timeline().cleans_without_a_plan();
     Vec::from_iter(cleans.filter(|it| !applied.contains(&it.name.requested)))
-}
-
-fn without_a_plan(timeline: &Timeline) -> impl Iterator<Item = &InstantFile> {
-    let cleans = timeline.iter().filter(|it| it.id.action == Action::Clean);
-    let bare = cleans.filter(|it| it.pending().next().is_none());
-    (bare.filter_map(Instant::completed)).filter(|file| file.object.size > 0)
-}
-
-/// Records that the replica has applied every clean that the source lists.
-pub(super) fn note_all(cursor: &mut Cursor, table: &TableDiff) {
-    let times = without_a_plan(table.source_timeline()).map(|it| it.name.requested.clone());
-    set_applied_cleans(cursor, table.role(), times.collect());
 }
 
 /// Records that the replica has applied a clean of which the source has no plan to copy.

@@ -9,7 +9,7 @@ use super::catch_up::CatchUp;
 use super::cursor::{forget_metadata_table, idle, set_index_definitions, set_marked_indexes};
 use super::scan_state::Scan;
 use super::table_diff::TableDiff;
-use super::{cleaning, completion_order, indexes};
+use super::{completion_order, indexes};
 use crate::diff::auxiliary::{AuxiliaryDiff, index_definitions};
 use crate::plan::order::{self, Bring};
 use crate::plan::schedule::Schedule;
@@ -52,7 +52,6 @@ pub(super) async fn plan(
         switch.chain(0, replacing);
         afterwards.chain(0, finishing);
         table.remember(&mut plan.cursor);
-        cleaning::note_all(&mut plan.cursor, table);
         // An index that is being built gains placeholders that no commit leads to.
         let is_indexing = table.is_metadata_table()
             && !Indexes::of(data.source().properties()).inflight.is_empty();

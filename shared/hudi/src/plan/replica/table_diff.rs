@@ -2,7 +2,7 @@
 
 use lakemirror_engine::{Cursor, Stage};
 
-use super::cursor::set_metadata_timeline;
+use super::cursor::{set_applied_cleans, set_metadata_timeline};
 use crate::diff::{Observation, Progress, TimelineDiff};
 use crate::step::nest;
 use crate::table::state::{TableRole, TableState};
@@ -61,13 +61,16 @@ impl TableDiff {
         nest(self.role(), stages)
     }
 
-    /// Records that the mirror has caught up with this observation.
+    /// Records that the mirror has caught up with this observation, and so has applied its cleans.
     pub fn remember(&self, cursor: &mut Cursor) {
         let timeline = self.diff.cursor(&self.observed);
         match self.role() {
             TableRole::Data => timeline.store(cursor),
             TableRole::Metadata => set_metadata_timeline(cursor, &timeline),
         }
+        let cleans = self.source_timeline().cleans_without_a_plan();
+        let times = cleans.map(|it| it.name.requested.clone());
+        set_applied_cleans(cursor, self.role(), times.collect());
     }
 
     /// A running rollback of something that the mirror shows. Until it ends, the mirror's snapshot
