@@ -116,6 +116,9 @@ impl Pass<'_> {
 
     /// The table stays in sync, and whatever lands counts as mended.
     async fn mend(&mut self, claim: &mut Claim, plan: Plan) -> Result<Next, Halt> {
+        if let Some(wait) = self.wait_before_removal(&plan) {
+            return Ok(wait);
+        }
         self.warn(&plan.warnings);
         let (mended, before) = (self.mended, self.writer.totals().objects());
         let written = self.write(claim, &plan).await;

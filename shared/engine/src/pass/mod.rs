@@ -6,6 +6,7 @@ mod fan_out;
 mod late_deletes;
 pub mod lease;
 mod preview;
+mod removals;
 mod retention;
 mod retire;
 pub mod run;

@@ -21,6 +21,16 @@ pub struct Scrubs {
     pub unfinished: Option<Scrub>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<Scrub>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) removal: Option<Removal>,
+}
+
+/// What the piece that a scrub stands at would remove, and since when.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Removal {
+    /// Of the keys.
+    pub digest: String,
+    pub since: Time,
 }
 
 /// One comparison of a table's data, from its first key to its last.

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lakemirror_engine::{Depth, Scope, TableState, Time, reserved};
+use lakemirror_engine::{Depth, Outcome, Scope, ScrubSchedule, TableState, Time, reserved};
 use lakemirror_test_support::{Op, Recording};
 
 use crate::reading::PROPERTIES;
@@ -130,6 +130,52 @@ async fn a_scrub_removes_no_superseded_file_of_a_source_that_is_losing_commits()
         tokio::join!(rig.try_scrub(), removal);
         assert_eq!(rig.mirror(), before, "removed after {delay} round trips");
     }
+}
+
+/// The replica of a table whose file group `f1` has three versions, with a scheduled scrub due.
+async fn due_for_a_scrub() -> Rig {
+    let mut rig = Rig::new(Scope::Table);
+    let table = two_partitions(&rig);
+    for time in [3, 4] {
+        table.write(time, "commit", &[base("a", "f1", time)]);
+    }
+    rig.sync().await;
+    rig.engine = (rig.engine.clone()).with_scrubs(ScrubSchedule::every(Duration::from_secs(3600)));
+    rig.wait(3600);
+    rig
+}
+
+async fn assert_the_scrub_waits(rig: &Rig) {
+    let before = rig.mirror();
+    let report = rig.try_pass(Depth::Full).await.unwrap();
+    assert!(matches!(report.outcome, Outcome::Unfinished(pause) if !pause.is_zero()));
+    assert_eq!(report.checkpoint.state, TableState::InSync);
+    assert_eq!(rig.mirror(), before);
+}
+
+#[tokio::test]
+async fn a_scheduled_scrub_removes_files_once_the_source_has_lost_no_more_for_the_grace() {
+    let rig = due_for_a_scrub().await;
+    rig.remove(&base("a", "f1", 1));
+    assert_the_scrub_waits(&rig).await;
+    rig.wait(19);
+    assert_the_scrub_waits(&rig).await;
+    rig.wait(2);
+    rig.remove(&base("a", "f1", 3));
+    assert_the_scrub_waits(&rig).await;
+    rig.wait(21);
+    assert_eq!(rig.sync().await.scrubs.last.unwrap().mended, 2);
+    assert_eq!(rig.mirror(), rig.source());
+}
+
+#[tokio::test]
+async fn a_removal_that_starts_with_a_superseded_file_costs_the_replica_nothing() {
+    let rig = due_for_a_scrub().await;
+    rig.remove(&base("a", "f1", 1));
+    assert_the_scrub_waits(&rig).await;
+    rig.remove("a/");
+    rig.wait(21);
+    rig.stops(TableState::Held).await;
 }
 
 #[tokio::test(start_paused = true)]

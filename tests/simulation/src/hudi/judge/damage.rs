@@ -22,24 +22,12 @@ impl Judge {
         self.overtaken_generation == Some(self.generation())
     }
 
-    /// A lost commit may have been the one that named a new partition or a file. And the loss of an
-    /// empty partition's marker looks just like the end of that partition.
+    /// A lost commit may have been the one that named a new partition or a file.
     pub fn excuses_mending(&self) -> bool {
         let mut losses = self.losses(NEVER);
         let lost_an_instant = losses.any(|it| matches!(it.meaning, Meaning::Instant(_)));
         let applies = self.is_overtaken_by_damage() && lost_an_instant;
-        let files = &self.mirror[TableRole::Data].files;
-        let lost_an_idle_marker = self.losses(NEVER).any(|object| match object.meaning {
-            Meaning::PartitionMarker(partition) if object.table_role == TableRole::Data => {
-                !self.mirror.objects.contains_key(&object.key)
-                    && files.values().all(|it| it.group.partition != partition)
-            }
-            _ => false,
-        });
         self.excuses.grant(Excuse::DataLostUnseen, applies)
-            || self
-                .excuses
-                .grant(Excuse::LostFileUnread, lost_an_idle_marker)
     }
 
     /// `snapshot` is one that the source had, but for file groups that a loss bears on.
