@@ -17,6 +17,9 @@ pub struct PaimonCursor {
     /// A digest of tags and schemas alone. Without it, the next plan is a full one.
     #[serde(rename = "paimonTagsAndSchemas")]
     pub tags_and_schemas: Option<String>,
+    /// The mirror still has roots that the source has expired.
+    #[serde(rename = "paimonExpiryPutOff")]
+    pub expiry_put_off: Option<bool>,
     /// How many files were left to copy when shares were last handed out.
     #[serde(rename = "paimonFilesBeforeSharing")]
     pub files_before_sharing: Option<usize>,

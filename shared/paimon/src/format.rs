@@ -10,6 +10,7 @@ use lakemirror_engine::store::{ListRequest, Page};
 use lakemirror_engine::verification::{Check, LeftBehind, Writers};
 use lakemirror_engine::{Context, Cursor, Format, Object, Plan, Reader, Result, Scope, Stage};
 
+use crate::cursor::PaimonCursor;
 use crate::layout::Tier;
 use crate::names::{BRANCHES, Branch, Chain, Item, MANIFESTS, Name, split_branch};
 use crate::records::{Records, parse_hint};
@@ -92,6 +93,10 @@ impl Format for Paimon {
 
     async fn is_unchanged(&self, source: &Reader, _: Scope, cursor: &Cursor) -> Result<bool> {
         crate::plan::is_unchanged(source, cursor).await
+    }
+
+    fn has_put_off_work(&self, cursor: &Cursor) -> bool {
+        PaimonCursor::of(cursor).expiry_put_off.is_some()
     }
 
     async fn margin(&self, source: &Reader, _: Scope, last: &str) -> Result<Option<Margin>> {

@@ -134,6 +134,10 @@ impl Format for TamperedFormat {
         self.honest.is_unchanged(source, scope, cursor).await
     }
 
+    fn has_put_off_work(&self, cursor: &Cursor) -> bool {
+        self.honest.has_put_off_work(cursor)
+    }
+
     async fn metadata_objects(&self, mirror: &Reader) -> Result<Vec<Vec<Object>>> {
         self.honest.metadata_objects(mirror).await
     }

@@ -25,6 +25,8 @@ pub(super) enum Due {
     Stuck,
     /// A resync, a scrub, an expiry, a new scope or a pass that broke off calls for a full comparison.
     Owed,
+    /// Its source is unchanged, and its last pass saved work for a later one.
+    PutOff,
 }
 
 impl Engine {
@@ -49,7 +51,9 @@ impl Engine {
             TableState::InSync if is_scrub_due => Some(Due::Owed),
             TableState::InSync | TableState::Behind if is_expiry_due => Some(Due::Owed),
             TableState::InSync => match self.is_unchanged(subscription, table, checkpoint).await {
-                Ok(true) => None,
+                Ok(true) => (self.formats.named(&table.format))
+                    .is_ok_and(|format| format.has_put_off_work(&checkpoint.cursor))
+                    .then_some(Due::PutOff),
                 Ok(false) => Some(Due::Changed),
                 Err(_) => Some(Due::Unfinished),
             },
@@ -112,6 +116,8 @@ impl Polling {
             {
                 Due::Changed | Due::Unfinished => Some(Depth::Event),
                 Due::Stuck | Due::Owed => Some(Depth::Full),
+                // Polls are too frequent to save anything by waiting for the next.
+                Due::PutOff => None,
             },
         }
     }

@@ -100,6 +100,12 @@ pub trait Format: Send + Sync {
     /// every table, so it should cost at most three requests.
     async fn is_unchanged(&self, source: &Reader, scope: Scope, cursor: &Cursor) -> Result<bool>;
 
+    /// Whether the plan that left `cursor` saved work for later. The sweep then starts a pass at
+    /// [`crate::Depth::Event`] with no hints, which must do it if the source is unchanged.
+    fn has_put_off_work(&self, _cursor: &Cursor) -> bool {
+        false
+    }
+
     /// How much further a mirror whose newest commit is `last_instant` can fall behind. `None` if
     /// the source has removed nothing so far, or if a mirror of this scope loses nothing by that.
     async fn margin(

@@ -261,11 +261,14 @@ impl RecordDiff {
         self.expired.iter().all(has_successor)
     }
 
-    pub fn defer_small_expiry(&mut self, mirror: &Records) {
-        let roots = mirror.root_names().len();
-        if self.expired.len() < roots / EXPIRY_BATCH_DIVISOR {
+    /// Returns whether there was one to defer.
+    pub fn defer_small_expiry(&mut self, mirror: &Records) -> bool {
+        let batch = mirror.root_names().len() / EXPIRY_BATCH_DIVISOR;
+        let is_small = (1..batch).contains(&self.expired.len());
+        if is_small {
             self.expired.clear();
         }
+        is_small
     }
 }
 

@@ -132,9 +132,10 @@ async fn decide(sides: &mut Comparison<'_>, mut cursor: PaimonCursor) -> Result<
     let may_be_routine = !is_full && !sides.source.root_names().is_empty();
     sides.diff = diff;
     let is_routine = may_be_routine && is_routine(sides, cursor.survey.as_mut()).await?;
-    if is_routine {
-        sides.diff.defer_small_expiry(&sides.mirror);
-    }
+    let is_at_rest =
+        sides.context.hints.is_empty() && cursor.records == Some(sides.source.digest(is_watched));
+    let is_put_off = is_routine && !is_at_rest && sides.diff.defer_small_expiry(&sides.mirror);
+    cursor.expiry_put_off = is_put_off.then_some(true);
 
     let has_no_news = sides.diff.incoming.is_empty()
         && sides.diff.expired.is_empty()

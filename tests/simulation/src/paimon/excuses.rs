@@ -10,7 +10,7 @@ pub enum PaimonExcuse {
     WipeLookedLikeExpiry,
     /// Snapshots must make way for another schema under their schema's id.
     SchemaReplaced,
-    /// Events put off an expiry of less than an eighth of the roots.
+    /// Events put off an expiry of less than an eighth of the roots, and no sweep has run since.
     ExpiryPutOff,
 }
 

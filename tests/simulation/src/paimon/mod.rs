@@ -247,7 +247,9 @@ impl PaimonModel {
                 chain.any(|theirs| theirs.0 == folder && theirs.1 > id)
             })
         };
-        let is_put_off = stale.len() * 8 < roots.len() && stale.iter().all(|key| has_expired(key));
+        let is_put_off = !ending.swept
+            && stale.len() * 8 < roots.len()
+            && stale.iter().all(|key| has_expired(key));
         ensure(
             stale.is_empty() || self.excuses.grant(PaimonExcuse::ExpiryPutOff, is_put_off),
             || format!("{stale:?} have left the source"),

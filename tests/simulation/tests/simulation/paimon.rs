@@ -59,6 +59,15 @@ fn a_file_goes_with_its_changelog_though_a_replaced_tag_has_left_it_in_the_sourc
 }
 
 #[test]
+fn the_sweep_follows_an_expiry_that_events_put_off() {
+    let story = "append append append append append append append append append append \
+                 append append append append append append append append append append expire";
+    let simulation = Simulation::new::<PaimonModel>(Scope::Table).telling(story);
+    let tally = simulation.run_all(0..60).unwrap();
+    assert!(tally.excused.keys().any(|it| it.name == "ExpiryPutOff"));
+}
+
+#[test]
 fn files_of_one_name_arrive_in_each_partition() {
     tell("hive-names append tag append tag append tag append tag");
 }

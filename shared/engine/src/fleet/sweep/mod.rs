@@ -196,7 +196,10 @@ impl Sweep<'_> {
         Some(Work::Table {
             subscription: self.subscription.id(),
             table,
-            depth: Depth::Full,
+            depth: match due {
+                Due::PutOff => Depth::Event,
+                _ => Depth::Full,
+            },
             unannounced: due == Due::Changed && !self.excuses_events,
             hops: 0,
         })
