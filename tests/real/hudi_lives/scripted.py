@@ -1,7 +1,8 @@
 """Short lives that each show one thing. `tests/real/run hudi --scripted NAME --keep` records one."""
 
-from hudi_lives.scripts import BY_EXPRESSION, COMPLETION, WIDER, Operation, do, upsert
+from hudi_lives.scripts import BY_EXPRESSION, COMPLETION, WIDER, Operation, configure, do, upsert
 from hudi_lives.settings import VALUES, hoodie
+from hudi_lives.spark import UPDATE
 from referee.contract import Script
 
 PLAIN = {name: values[0] for name, values in VALUES.items()} | {
@@ -23,6 +24,17 @@ OLD_COW = [*FAILED_WRITE, *UPDATES[2:]]
 OLD_MOR = [*FAILED_WRITE, upsert(1, 2), do("plan_compaction"), upsert(0), do("compact"), *UPDATES[3:]]
 UNDONE = [upsert(0) | {"undoable": True}, upsert(2) | {"undoable": True}]
 RESTORE = [upsert(0, 1), do("savepoint"), *UNDONE, do("restore"), upsert(1)]
+# Only Spark's client compacts the logs of a metadata table.
+METADATA_LOG_COMPACTION = [
+    upsert(0, 1),
+    configure(
+        "metadata.compact.max.delta.commits=99 metadata.log.compaction.enable=true "
+        "metadata.log.compaction.blocks.threshold=2"
+    ),
+    *[UPDATE] * 3,
+    configure("metadata.log.compaction.enable=false"),
+    upsert(2),
+]
 
 _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
     "v9_log_only": (LOG_ONLY, NEW_PARTITIONS),
@@ -71,6 +83,7 @@ _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
         {"type": "mor", "record_index": "partitioned"},
         [upsert(0), do("delete", trips=[2]), upsert(2)],
     ),
+    "v9_metadata_log_compaction": ({"record_index": "global"}, METADATA_LOG_COMPACTION),
     "v3_cow": (THREE, OLD_COW),
     "v3_mor": (THREE | {"type": "mor"}, OLD_MOR),
     "v3_restore": (THREE, RESTORE),

@@ -22,7 +22,8 @@ pub(crate) async fn first_among<'t>(
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Option<&'t InstantFile>> {
     let mut suspects = Vec::new();
-    for delta in metadata.timeline().iter().filter_map(Instant::completed) {
+    let instants = metadata.timeline().iter();
+    for delta in (instants.filter(|it| !is_log_compaction(it))).filter_map(Instant::completed) {
         let time = delta.name.requested.as_str();
         if delta.name.action == Action::DeltaCommit
             && is_wanted(time)
@@ -40,6 +41,12 @@ pub(crate) async fn first_among<'t>(
     // Cleans and rollbacks are archived apart from commits.
     let archived = archived_among(data, &times).await?;
     Ok((suspects.into_iter()).find(|it| !archived.contains(it.name.requested.as_str())))
+}
+
+/// It completes as a deltacommit of a time of its own, in every partition that has enough logs
+/// (`HoodieBackedTableMetadataWriter.compactIfNecessary`).
+fn is_log_compaction(instant: &Instant) -> bool {
+    (instant.pending()).any(|it| it.name.action == Action::LogCompaction)
 }
 
 /// A restore ends with a deltacommit of a time of its own (`HoodieBackedTableMetadataWriter.update`).

@@ -139,5 +139,5 @@ macro_rules! lives {
 lives!(
     v5_cow v5_mor v6_log_only v6_unscheduled_compaction v9_colon_slash v9_consistent_hashing
     v9_log_only v9_lz4_history v9_partitioned_record_index v9_rescale_rolled_back v9_trailing_slash
-    v9_type_change
+    v9_type_change v9_metadata_log_compaction
 );
