@@ -54,6 +54,39 @@ async fn markers_placeholders_files_and_history_come_back_with_the_table_online(
     assert_eq!(rig.mirror(), sound);
 }
 
+#[tokio::test]
+async fn markers_that_the_source_converted_are_replaced_and_no_partition_goes_without() {
+    const MARKERS: [&str; 2] = [
+        "a/.hoodie_partition_metadata",
+        "b/.hoodie_partition_metadata",
+    ];
+    for (old, new) in [("", ".parquet"), (".parquet", "")] {
+        for piece in 1..=7 {
+            let mut rig = Rig::new(Scope::Table);
+            two_partitions(&rig);
+            let convert = |rig: &Rig, suffix: &str| {
+                for marker in MARKERS {
+                    rig.remove(marker);
+                    rig.put(&format!("{marker}{suffix}"), "partitionDepth=1");
+                }
+            };
+            convert(&rig, old);
+            rig.sync().await;
+            convert(&rig, new);
+            assert_eq!(damage(verify(&rig, Look::Sizes).await), []);
+
+            rig.subscription.settings.files_per_plan = NonZeroUsize::new(piece).unwrap();
+            rig.faults().check = Some(Box::new(|files| {
+                let is_there = |marker: &&str| files.keys().any(|it| it.starts_with(marker));
+                assert!(MARKERS.iter().all(is_there));
+            }));
+            // The old one outlasts a piece that ends between the two.
+            assert_eq!(rig.scrub().await + rig.scrub().await, 4);
+            assert_eq!(rig.mirror(), rig.source());
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_scrub_that_meets_an_upgrade_takes_no_log_of_a_new_commit_for_missing() {
     let log = format!("p/.f1-0_{}.log.1_0-1-1", t(1));

@@ -8,14 +8,18 @@ use lakemirror_engine::verification::Verdict::{MirrorDamage, Note, SourceDamage}
 use lakemirror_engine::verification::{KeyRange, Reason};
 use lakemirror_engine::{Object, Reader, Result};
 
-use super::judgement::{FileFindings, Judgement, Mend, faulty, not_yet_copied, not_yet_removed};
+use super::judgement::{
+    FileFault, FileFindings, Judgement, Mend, faulty, not_yet_copied, not_yet_removed,
+};
 use crate::diff::standing::Standing;
-use crate::table::data_file::{DataFile, PARTITION_MARKER, split_folder};
+use crate::table::data_file::{DataFile, PARTITION_MARKER, is_partition_marker, split_folder};
 use crate::table::files::FileIndex;
 use crate::table::partition;
 use crate::table::state::TableState;
 
 const UNSEEN: &str = "without it, readers that list files miss this partition";
+/// No instant records that (`RepairMigratePartitionMetaProcedure`), and readers take any format.
+const CONVERTED: &str = "the source has changed the format of this partition's marker";
 
 /// A marker that only the source has.
 pub(super) async fn missing(
@@ -36,7 +40,10 @@ pub(super) async fn missing(
     let may_be_new = standing.is_behind() || standing.is_writing();
     Ok(
         if has_files && !(mirror.is_metadata_table() && may_be_new) {
-            faulty(MirrorDamage, Missing, UNSEEN, Mend::Copy)
+            match has_another_marker(&mirror.reader, key).await? {
+                true => faulty(Note, Missing, CONVERTED, Mend::Copy),
+                false => faulty(MirrorDamage, Missing, UNSEEN, Mend::Copy),
+            }
         } else if standing.is_behind() {
             not_yet_copied()
         } else {
@@ -57,7 +64,18 @@ pub(super) async fn extra(
         return Ok(not_yet_removed());
     }
     let folder = split_folder(key).0;
-    if !data_files(&source.reader, folder).await?.is_empty() {
+    let originals = partition::objects(&source.reader, folder).await?;
+    if let Some(successor) = originals.iter().find(|it| is_another_marker(it, key)) {
+        let is_its_copy = |it: &FileFault| it.key == successor.key && it.mend == Mend::Copy;
+        let is_succeeded = findings.faults.iter().any(is_its_copy)
+            || has_another_marker(&standing.mirror.reader, key).await?;
+        let mend = match is_succeeded {
+            true => Mend::Remove,
+            false => Mend::Nothing,
+        };
+        return Ok(faulty(Note, Extra, CONVERTED, mend));
+    }
+    if (originals.iter()).any(|it| DataFile::parse(&it.key).is_some()) {
         let detail = "the source has lost this partition's marker";
         return Ok(faulty(SourceDamage, Extra, detail, Mend::AcceptLoss));
     }
@@ -136,6 +154,15 @@ pub(super) async fn find_needed(
         }
     }
     Ok(())
+}
+
+async fn has_another_marker(table: &Reader, key: &str) -> Result<bool> {
+    let markers = partition::markers(table, [&split_folder(key).0.to_owned()]).await?;
+    Ok(markers.iter().any(|it| is_another_marker(it, key)))
+}
+
+fn is_another_marker(object: &Object, key: &str) -> bool {
+    is_partition_marker(&object.key) && object.key != key
 }
 
 async fn data_files(table: &Reader, folder: &str) -> Result<Vec<Object>> {
