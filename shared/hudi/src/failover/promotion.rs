@@ -14,7 +14,7 @@ use crate::table::layout::{METADATA_TABLE, PROPERTIES};
 use crate::table::metadata_table::{Freshness, Indexes};
 use crate::table::state::{TableRole, TableState};
 use crate::table::timeline::{Action, Instant, InstantFile};
-use crate::table::{stale_logs, writer_clock};
+use crate::table::{stale_logs, vanished_writes, writer_clock};
 
 pub(crate) async fn promotion(mirror: &Reader, options: PromotionOptions) -> Result<Promotion> {
     let mut data = TableState::load(mirror, TableRole::Data)
@@ -101,6 +101,16 @@ async fn warnings(data: &TableState, metadata: &TableState) -> Result<Vec<Proble
                 "it has not recorded {} {}, so its list of files is stale",
                 instant.id.action.name(),
                 instant.id.time
+            ),
+            "Promote with --without-metadata-table, and the first writer builds a new one",
+        ));
+    }
+    if let Some(delta) = vanished_writes::first_overtaken(data, metadata).await? {
+        warnings.push(Problem::invalid(
+            metadata.reader.url(&delta.object.key),
+            format!(
+                "it indexes write {}, which vanished without a rollback",
+                delta.name.requested
             ),
             "Promote with --without-metadata-table, and the first writer builds a new one",
         ));

@@ -43,6 +43,17 @@ pub(crate) async fn first_among<'t>(
     Ok((suspects.into_iter()).find(|it| !archived.contains(it.name.requested.as_str())))
 }
 
+/// The first such deltacommit that the data table has committed past. A later one may belong to a
+/// write that began after that table was listed.
+pub(crate) async fn first_overtaken<'t>(
+    data: &TableState,
+    metadata: &'t TableState,
+) -> Result<Option<&'t InstantFile>> {
+    let last = data.timeline().last_commit();
+    let is_overtaken = |time: &str| last.is_some_and(|it| *time < *it.id.time);
+    first_among(data, metadata, is_overtaken).await
+}
+
 /// It completes as a deltacommit of a time of its own, in every partition that has enough logs
 /// (`HoodieBackedTableMetadataWriter.compactIfNecessary`).
 fn is_log_compaction(instant: &Instant) -> bool {

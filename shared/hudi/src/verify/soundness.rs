@@ -15,6 +15,7 @@ use crate::table::manifest::{Manifest, ManifestFile, parse_version};
 use crate::table::metadata_table::Freshness;
 use crate::table::state::TableState;
 use crate::table::timeline::InstantFile;
+use crate::table::vanished_writes;
 
 pub(super) async fn find(
     check: Check<'_>,
@@ -49,7 +50,34 @@ pub(super) async fn find(
             None => Some(MirrorDamage),
         };
         report_unrecorded(check, (&table.mirror, mirror), verdict).await?;
+        report_vanished_write(check, (table, standing)).await?;
     }
+    Ok(())
+}
+
+async fn report_vanished_write(
+    check: Check<'_>,
+    (data, metadata): (&Standing, &Standing),
+) -> Result<()> {
+    let Some(delta) = vanished_writes::first_overtaken(&data.mirror, &metadata.mirror).await?
+    else {
+        return Ok(());
+    };
+    let time = &delta.name.requested;
+    let verdict = match data.source.as_ref().zip(metadata.source.as_ref()) {
+        None => MirrorDamage,
+        Some((data, metadata)) => {
+            match vanished_writes::first_among(data, metadata, |it| it == time).await? {
+                Some(_) => SourceDamage,
+                // The comparison has named what differs.
+                None => return Ok(()),
+            }
+        }
+    };
+    let detail = format!(
+        "it indexes write {time}, which vanished without a rollback, so lookups can return rows that were never committed; `promote --without-metadata-table` does without it"
+    );
+    check.report(verdict, Dangling, &delta.object.key, detail);
     Ok(())
 }
 

@@ -36,7 +36,7 @@ async fn try_promote(
         .await
 }
 
-async fn promote(rig: &Rig, options: PromotionOptions) -> Promoted {
+pub async fn promote(rig: &Rig, options: PromotionOptions) -> Promoted {
     match try_promote(rig, options).await.unwrap() {
         Leased::Done(promoted) => promoted,
         Leased::Busy(lease) => panic!("{lease:?}"),
