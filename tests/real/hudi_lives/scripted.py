@@ -36,6 +36,12 @@ METADATA_LOG_COMPACTION = [
     upsert(2),
 ]
 
+
+def interrupted(operation: Operation, requests: int) -> list[Operation]:
+    """Its writer dies after this many requests, and it is run again."""
+    return [operation | {"die": [requests, ".*"]}, operation, upsert(1)]
+
+
 _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
     "v9_log_only": (LOG_ONLY, NEW_PARTITIONS),
     "v6_log_only": (LOG_ONLY | SIX, NEW_PARTITIONS),
@@ -84,6 +90,15 @@ _LIVES: dict[str, tuple[dict[str, str], list[Operation]]] = {
         [upsert(0), do("delete", trips=[2]), upsert(2)],
     ),
     "v9_metadata_log_compaction": ({"record_index": "global"}, METADATA_LOG_COMPACTION),
+    "v9_restore_interrupted": ({}, [*RESTORE[:4], *interrupted(do("restore"), 12)]),
+    "v8_upgrade_interrupted": (
+        {"version": "8>9"},
+        [*UPDATES[:2], *interrupted(do("change_version", version=9), 6)],
+    ),
+    "v9_downgrade_interrupted": (
+        {"version": "9>6"},
+        [*UPDATES[:2], *interrupted(do("change_version", version=6), 35)],
+    ),
     "v3_cow": (THREE, OLD_COW),
     "v3_mor": (THREE | {"type": "mor"}, OLD_MOR),
     "v3_restore": (THREE, RESTORE),
