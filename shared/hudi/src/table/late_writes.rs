@@ -9,7 +9,8 @@ use chrono::TimeDelta;
 use lakemirror_engine::history::parse_digits;
 use lakemirror_engine::{Reader, Result, Time};
 
-use super::timeline::{InstantFile, Timeline};
+use super::state::TableState;
+use super::timeline::{Instant, InstantFile};
 
 const NOTES: &str = ".lakemirror/order/";
 
@@ -41,17 +42,23 @@ pub(crate) fn rewritten<'t>(writes: &[(&'t str, Option<Time>)]) -> BTreeSet<&'t 
     places.map(|place| writes[place].0).collect()
 }
 
+/// When a write's files began to be stored. An archival deletes the pending ones first, and the
+/// completed one then stands in only if a downgrade, which ends with the properties, can have made it.
+fn first_stored(table: &TableState, write: &Instant) -> Option<Time> {
+    let first = write.files.iter().map(|file| file.object.modified).min()?;
+    let may_be_rewritten = first <= table.file.fetched.object.modified;
+    (write.pending().next().is_some() || may_be_rewritten).then_some(first)
+}
+
 /// `offset` is that of the writer's clock from UTC.
-pub(crate) fn of(timeline: &Timeline, offset: TimeDelta) -> Vec<LateWrite> {
+pub(crate) fn of(table: &TableState, offset: TimeDelta) -> Vec<LateWrite> {
+    let timeline = table.timeline();
     let begun = timeline
         .iter()
         .filter(|it| it.id.action.is_write())
         .map(|write| {
-            let first = write.files.iter().map(|file| file.object.modified).min();
-            (
-                write.id.time.as_str(),
-                first.and_then(|it| it.checked_add_signed(offset)),
-            )
+            let first = first_stored(table, write).and_then(|it| it.checked_add_signed(offset));
+            (write.id.time.as_str(), first)
         });
     let rewritten = rewritten(&Vec::from_iter(begun));
     let is_write = |file: &&InstantFile| {

@@ -7,6 +7,8 @@ use crate::reading::PROPERTIES;
 use crate::rig::{Rig, assert_order};
 use crate::writing::{P6, Writer, avro, commit_json, f, p8, rollback_metadata, t};
 
+const BACK_TO_THE_INSTANTS_TIMES: i64 = -27_640_800;
+
 pub fn base(partition: &str, group: &str, n: u32) -> String {
     format!("{partition}/{group}-0_0-1-1_{}.parquet", t(n))
 }
@@ -289,7 +291,6 @@ async fn a_removal_that_passes_for_a_re_creation_costs_the_mirror_nothing() {
 
 #[tokio::test]
 async fn an_overtaken_write_is_noted_though_the_files_times_say_nothing() {
-    const BACK_TO_THE_INSTANTS_TIMES: i64 = -27_640_800;
     for clock in [0, BACK_TO_THE_INSTANTS_TIMES] {
         let rig = Rig::new(Scope::Table);
         rig.wait(clock);
@@ -307,6 +308,27 @@ async fn an_overtaken_write_is_noted_though_the_files_times_say_nothing() {
         let note = format!(".lakemirror/order/{}-after-{}", t(2), t(3));
         let noted = rig.memory().bytes(&rig.subscription.mirror, &note);
         assert!(noted.is_some(), "{clock}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_write_that_an_archival_has_begun_on_is_noted_unless_a_downgrade_may_have_made_it() {
+    let [late, next] = [1000, 2000];
+    for are_properties_newer in [false, true] {
+        let rig = Rig::new(Scope::Table);
+        rig.wait(BACK_TO_THE_INSTANTS_TIMES);
+        let table = Writer::create(&rig, "", P6);
+        rig.wait(2);
+        table.commits([next]);
+        rig.wait(1);
+        rig.put(&table.key(late, "commit"), commit_json(&[]));
+        if are_properties_newer {
+            rig.put(PROPERTIES, P6);
+        }
+        rig.sync().await;
+        let note = format!(".lakemirror/order/{}-after-{}", t(late), t(next));
+        let noted = rig.memory().bytes(&rig.subscription.mirror, &note);
+        assert_eq!(noted.is_none(), are_properties_newer);
     }
 }
 

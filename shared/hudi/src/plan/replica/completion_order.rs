@@ -21,7 +21,7 @@ pub(super) fn notes(data: &TableDiff) -> Vec<Stage> {
         late.extend(overtaken(mirror));
     }
     if is_v1 && let Some(offset) = observed_offset(source, Time::MIN_UTC) {
-        late.extend(late_writes::of(source, offset));
+        late.extend(late_writes::of(data.source(), offset));
     }
     // A broken first copy has pending files of writes that had completed before its commits.
     let is_archived = |time: &str| {
