@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use lakemirror_engine::verification::Verdict;
 use lakemirror_engine::{Depth, ProblemKind, Scope, TableState};
 
+use crate::counting::Counting;
 use crate::lake::{Lake, SCOPES, assert_problem, recording};
 use crate::oracle::Files;
 use crate::verify::{Mode, verify};
@@ -69,6 +70,27 @@ async fn a_rollback_that_latest_does_not_confirm_is_followed_only_if_it_lasts() 
         }
         assert_eq!(lake.pass(Depth::Event).await.state, TableState::InSync);
         assert!(!lake.mirror().contains_key("snapshot/snapshot-6"));
+    }
+}
+
+#[tokio::test]
+async fn snapshots_below_a_replaced_one_go_with_it_if_they_expire_as_they_are_read() {
+    for scope in SCOPES {
+        let mut lake = Lake::unjudged(scope);
+        lake.set_source(recording("append").files_after(SIX_SNAPSHOTS));
+        lake.assert_in_sync(lake.pass(Depth::Full).await);
+        lake.edit("snapshot/snapshot-6", |it| {
+            it["commitUser"] = "after a rollback".into()
+        });
+        let older = (1..6).map(|id| format!("snapshot/snapshot-{id}"));
+        (Counting::install(&mut lake).vanishing.lock().unwrap()).extend(older);
+        lake.pass(Depth::Event).await;
+
+        let snapshots = |mut files: Files| {
+            files.retain(|key, _| key.starts_with("snapshot/snapshot-"));
+            files
+        };
+        assert_eq!(snapshots(lake.mirror()), snapshots(lake.source()));
     }
 }
 
