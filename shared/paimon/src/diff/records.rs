@@ -148,10 +148,10 @@ impl RecordDiff {
                 && !self.unreadable.contains_key(&name)
         };
         let last_shared = ours.iter().rfind(is_shared).copied();
-        // Below a replaced one, ours may be rolled back too, and an expiry since the listing has
-        // taken what could tell. They go now, as a later plan would take them for shared.
-        let is_replaced = |id: &u64| self.incoming.contains_key(&numbered(*id));
-        let may_be_undone = last_shared.is_none() && ours.iter().any(is_replaced);
+        // With none shared, ours may be rolled back, and an expiry since the listing has taken what
+        // could tell. They go as new ones come, or a later plan would take them for shared.
+        let is_incoming = |id: &u64| self.incoming.contains_key(&numbered(*id));
+        let may_be_undone = last_shared.is_none() && theirs.iter().any(is_incoming);
         let has_expired = |id: &u64| may_be_undone && source.has_gone(&numbered(*id));
         let theirs = BTreeSet::from_iter(theirs.into_iter().skip_while(has_expired));
         // A fast-forward can leave old snapshots below EARLIEST, where expiry never looks.

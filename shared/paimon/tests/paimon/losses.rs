@@ -74,17 +74,19 @@ async fn a_rollback_that_latest_does_not_confirm_is_followed_only_if_it_lasts() 
 }
 
 #[tokio::test]
-async fn snapshots_below_a_replaced_one_go_with_it_if_they_expire_as_they_are_read() {
-    for scope in SCOPES {
+async fn snapshots_that_expire_before_they_are_compared_do_not_stay_beside_a_new_one() {
+    // The new one replaces the mirror's newest, or follows it.
+    for (scope, new) in SCOPES.into_iter().flat_map(|it| [(it, 6), (it, 7)]) {
         let mut lake = Lake::unjudged(scope);
         lake.set_source(recording("append").files_after(SIX_SNAPSHOTS));
         lake.assert_in_sync(lake.pass(Depth::Full).await);
-        lake.edit("snapshot/snapshot-6", |it| {
-            it["commitUser"] = "after a rollback".into()
-        });
-        let older = (1..6).map(|id| format!("snapshot/snapshot-{id}"));
-        (Counting::install(&mut lake).vanishing.lock().unwrap()).extend(older);
-        lake.pass(Depth::Event).await;
+        let key = |id: u64| format!("snapshot/snapshot-{id}");
+        lake.put(&key(new), lake.source()[&key(6)].clone());
+        lake.edit(&key(new), |it| it["id"] = new.into());
+        lake.edit(&key(new), |it| it["commitUser"] = "another".into());
+        lake.put("snapshot/LATEST", new.to_string());
+        (Counting::install(&mut lake).vanishing.lock().unwrap()).extend((1..new).map(key));
+        lake.pass(Depth::Full).await;
 
         let snapshots = |mut files: Files| {
             files.retain(|key, _| key.starts_with("snapshot/snapshot-"));
