@@ -197,13 +197,14 @@ impl Increment<'_, '_, '_> {
         }
 
         // `ExpireSnapshotsImpl` deletes a snapshot's files before the snapshot. A data file that
-        // is still there may have been committed twice, which the sum over manifests cannot tell.
-        let found = read_all(loose.keys().map(|key| async move {
-            if Tier::of(key) == Tier::Data && source.head(key).await?.is_some() {
-                return Ok(None);
-            }
-            mirror.head(key).await
-        }));
+        // is still there was committed twice, or left behind by a rollback or a replaced tag. The
+        // sum over manifests cannot tell which.
+        let data = loose.keys().filter(|key| Tier::of(key) == Tier::Data);
+        let originals = read_all(data.map(|key| source.head(key))).await?;
+        if originals.iter().any(Option::is_some) {
+            return Ok(None);
+        }
+        let found = read_all(loose.keys().map(|key| mirror.head(key)));
         Ok(Some(found.await?.into_iter().flatten().collect()))
     }
 

@@ -57,6 +57,20 @@ async fn expiry_lists_no_files() {
 }
 
 #[tokio::test]
+async fn an_expiry_that_leaves_a_data_file_in_the_source_takes_a_full_plan() {
+    let recording = recording("keyed");
+    let mut lake = Lake::synced(&recording, 6, Scope::Table).await;
+    let (mut orphans, expired) = (lake.source(), recording.files_after(7));
+    orphans.retain(|key, _| key.contains("bucket-") && !expired.contains_key(key));
+    assert!(!orphans.is_empty());
+    let counting = Counting::install(&mut lake);
+    lake.set_source(expired.into_iter().chain(orphans.clone()).collect());
+    lake.pass(Depth::Event).await;
+    assert!(counting.take().contains(&"LIST ".to_owned()));
+    assert!(lake.mirror().keys().all(|key| !orphans.contains_key(key)));
+}
+
+#[tokio::test]
 async fn events_put_off_an_expiry_until_it_is_worth_reading_every_root() {
     let recording = recording("keyed");
     let lake = Lake::new(&recording, Scope::Table);
