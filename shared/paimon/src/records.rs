@@ -199,9 +199,13 @@ impl<'a> Records<'a> {
         let keys: Vec<String> = wanted.iter().map(Name::to_string).collect();
         let fetched = read_all(keys.iter().map(|key| self.reader.read(key, JSON_LIMIT))).await?;
         for (name, fetched) in wanted.into_iter().zip(fetched) {
-            if let (Some(now), Some(listed)) = (&fetched, self.get(&name)) {
-                self.torn |= !name.item.is_pointer() && now.object.etag != listed.etag;
-            }
+            self.torn |= match (&fetched, self.get(&name)) {
+                (Some(now), Some(listed)) => {
+                    !name.item.is_pointer() && now.object.etag != listed.etag
+                }
+                // A root that has gone is just left out, but the others depend on a schema.
+                _ => matches!(name.item, Item::Schema(_)),
+            };
             self.content
                 .insert(name, fetched.map(|fetched| fetched.bytes));
         }

@@ -6,6 +6,7 @@
 //! comes first. It leaves *anchors*: snapshots whose live files the mirror then has.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use lakemirror_engine::reader::read_all;
 use lakemirror_engine::reserved::short_digest;
@@ -16,10 +17,12 @@ use crate::manifests::Root;
 use crate::metadata::Snapshot;
 use crate::names::Name;
 
-/// A checkpoint must stay small. Roots past this many are compared with an anchor.
+/// A checkpoint must stay small. Roots past this many are kept as one [`Span`].
 const MOST_ROOTS: usize = 2000;
 const MOST_REFUSALS: usize = 200;
 const MOST_WARNINGS: usize = 8;
+/// The first round of copying can take long, and the second takes what came meanwhile.
+const MOST_FRUITLESS_ROUNDS: u8 = 3;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,6 +51,9 @@ pub struct Survey {
     anchors: BTreeMap<String, Snapshot>,
     /// The roots that every piece so far has found whole, by [`identity`].
     whole: BTreeSet<String>,
+    /// The newer ones among them, if there are too many to name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    whole_span: Option<Span>,
     /// Those that a piece did not. They outlast the survey, which spares the next one their files.
     flawed: BTreeMap<String, Refusal>,
     /// Files that nothing reaches may lie in a range that is done, so another round follows.
@@ -55,6 +61,29 @@ pub struct Survey {
     /// Folders that hold another table.
     pub inner_tables: BTreeSet<String>,
     pub warnings: Vec<Problem>,
+    /// Rounds of copying in a row after which nothing could be published.
+    fruitless_rounds: u8,
+}
+
+/// Stands for all the roots that have one of some snapshot ids. Expiry takes older ones first, and
+/// commits add newer ones, so it outlasts both.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Span {
+    ids: RangeInclusive<u64>,
+    digest: String,
+}
+
+impl Span {
+    fn of(ids: RangeInclusive<u64>, roots: &[Root]) -> Self {
+        let inside = roots.iter().filter(|root| ids.contains(&root.snapshot.id));
+        let identities = BTreeSet::from_iter(inside.map(identity));
+        let digest = short_digest(&String::from_iter(identities));
+        Self { ids, digest }
+    }
+
+    fn matches(&self, roots: &[Root]) -> bool {
+        Self::of(self.ids.clone(), roots).digest == self.digest
+    }
 }
 
 /// Why a root is not whole.
@@ -90,15 +119,19 @@ impl Survey {
         matches!(self.round, Round::Checking | Round::Publishing)
     }
 
-    /// Starts again with a round of copying.
+    /// Starts again with a round of copying. `incoming` is in the order of snapshot ids.
     pub fn anchor(&mut self, undoing: String, newest: Vec<Root>, incoming: &[Root]) {
         let anchors = newest.into_iter();
+        let unnamed = incoming.get(MOST_ROOTS).zip(incoming.last());
+        let ids = unnamed.map(|(first, last)| first.snapshot.id..=last.snapshot.id);
         *self = Self {
             round: Round::Anchoring,
             undoing,
             anchors: (anchors.map(|root| (root.name.to_string(), root.snapshot))).collect(),
             whole: incoming.iter().take(MOST_ROOTS).map(identity).collect(),
+            whole_span: ids.map(|ids| Span::of(ids, incoming)),
             flawed: std::mem::take(&mut self.flawed),
+            fruitless_rounds: self.fruitless_rounds + u8::from(self.round == Round::Publishing),
             ..Self::new(std::mem::take(&mut self.purpose))
         };
     }
@@ -111,8 +144,18 @@ impl Survey {
         self.anchors.iter().filter_map(root).collect()
     }
 
-    pub fn found_whole(&self, root: &Root) -> bool {
-        self.whole.contains(&identity(root))
+    /// Whether what keeps it from publishing is nothing that more copying would change, such as
+    /// more broken roots than it can remember.
+    pub fn is_stuck(&self) -> bool {
+        self.fruitless_rounds >= MOST_FRUITLESS_ROUNDS
+    }
+
+    /// Leaves in `incoming` the roots that not every piece has found whole.
+    pub fn retain_unproven(&self, incoming: &mut Vec<Root>) {
+        if let Some(span) = self.whole_span.as_ref().filter(|it| it.matches(incoming)) {
+            incoming.retain(|root| !span.ids.contains(&root.snapshot.id));
+        }
+        incoming.retain(|root| !self.whole.contains(&identity(root)));
     }
 
     pub fn flaw_of(&self, root: &Root) -> Option<&Refusal> {
@@ -142,6 +185,7 @@ impl Survey {
     /// Takes in one piece: the roots that it found whole, and those that it did not.
     pub fn note(&mut self, whole: &[Root], flawed: &[(Root, Refusal)], warnings: &[Problem]) {
         self.whole = &self.whole & &whole.iter().map(identity).collect();
+        self.whole_span.take_if(|span| !span.matches(whole));
         let refusals = flawed
             .iter()
             .map(|(root, it)| (identity_in_branch(root), it.clone()));
@@ -168,9 +212,13 @@ impl Survey {
     }
 
     /// From now on the mirror's own snapshots are the anchors.
-    pub fn published(&mut self) {
+    pub fn published(&mut self, wrote_any: bool) {
         self.anchors.clear();
         self.whole.clear();
+        self.whole_span = None;
+        if wrote_any {
+            self.fruitless_rounds = 0;
+        }
     }
 
     pub fn progress(&self) -> String {
@@ -214,6 +262,31 @@ mod tests {
             name: Name::parse(key).unwrap(),
             snapshot: serde_json::from_value(snapshot).unwrap(),
         }
+    }
+
+    #[test]
+    fn roots_too_many_to_name_are_proven_until_one_of_them_changes() {
+        let snapshot = |id: u64| root(&format!("snapshot/snapshot-{id}"), id);
+        let unproven = |survey: &Survey, roots: &[Root]| {
+            let mut roots = roots.to_vec();
+            survey.retain_unproven(&mut roots);
+            Vec::from_iter(roots.iter().map(|root| root.snapshot.id))
+        };
+        let mut survey = Survey::default();
+        let first = Vec::from_iter((1..=2003).map(snapshot));
+        survey.anchor(String::new(), Vec::new(), &first);
+        let later = Vec::from_iter((5..=2004).map(snapshot));
+        survey.note(&later, &[], &[]);
+        assert_eq!(unproven(&survey, &later), [2004]);
+
+        let mut replaced = later.clone();
+        replaced[1997].snapshot = Snapshot {
+            id: 2002,
+            ..snapshot(9999).snapshot
+        };
+        assert_eq!(unproven(&survey, &replaced), [2001, 2002, 2003, 2004]);
+        survey.note(&replaced, &[], &[]);
+        assert_eq!(unproven(&survey, &later), [2001, 2002, 2003, 2004]);
     }
 
     #[test]

@@ -70,7 +70,9 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
     let mut fits = prepare(*context, &mut cursor, &mut files, &mut plan);
     if fits && publishes {
         fits = publish(sides, &files, &mut plan);
-        piece.iter_mut().for_each(|piece| piece.survey.published());
+        if let Some(piece) = &mut piece {
+            piece.survey.published(!plan.is_empty());
+        }
     }
     match damage {
         Some(damage) if fits && plan.is_empty() => return Err(damage.clone()),
@@ -93,7 +95,7 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
                 }
             }
         }
-        _ => cursor.survey = piece.as_ref().map(Piece::broken_off),
+        _ => cursor.survey = piece.as_ref().map(Piece::broken_off).or(cursor.survey),
     }
     plan.cursor = cursor.stored_in(context.cursor);
     Ok(plan)

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use lakemirror_engine::verification::KeyRange;
 use lakemirror_engine::{Object, Problem, Result, Scope, Transfer};
 
 use super::comparison::Comparison;
 use super::files::Files;
 use super::matcher::Matcher;
-use super::piece::{self, Listed, Piece};
+use super::piece::{self, Piece};
 use super::{keeping, others};
 use crate::diff::schemas;
 use crate::inventory::{Inventory, find_stand_ins};
@@ -19,22 +20,24 @@ use crate::survey::{Refusal, Round, Survey};
 use crate::walk::Walk;
 
 /// The files of the whole table, or of the next piece of a large one. Moves incoming roots that
-/// are not whole to `diff.unreadable`.
+/// are not whole to `diff.unreadable`. A piece takes the `stored` survey with it; one that is
+/// stuck stays, so that every plan is of the whole table until the pass is done.
 pub async fn files(
     sides: &mut Comparison<'_>,
     manifests: &mut Manifests<'_>,
-    survey: Option<Survey>,
+    stored: &mut Option<Survey>,
 ) -> Result<Files> {
     let context = sides.context;
     let purpose = piece::purpose(context);
-    let survey = survey.filter(|survey| survey.purpose == purpose);
-    let survey = survey.unwrap_or_else(|| Survey::new(purpose));
+    stored.take_if(|survey| survey.purpose != purpose);
+    let is_stuck = stored.as_ref().is_some_and(Survey::is_stuck);
+    let survey = (stored.take_if(|_| !is_stuck)).unwrap_or_else(|| Survey::new(purpose));
     let list_range = async {
-        match context.scope {
-            Scope::Table => piece::list_range(context, survey.after.as_deref())
+        match context.scope == Scope::Table && !is_stuck {
+            true => piece::list_range(context, survey.after.as_deref())
                 .await
                 .map(Some),
-            Scope::Timeline => Ok(None),
+            false => Ok(None),
         }
     };
     let mirrored = sides.mirror.root_names();
@@ -49,26 +52,9 @@ pub async fn files(
             Some(Inventory::of_pairs(range.pairs))
         }
         Some(range) => {
-            let expired = sides.diff.expired.clone();
-            let Listed {
-                piece,
-                view,
-                mut theirs,
-                mut ours,
-            } = piece::choose(sides, manifests, survey, range).await?;
-            let manifests = &mut manifests.narrowed(view);
-            load(sides, manifests, [&mut theirs, &mut ours]).await?;
-            if !piece::splits_a_stand_in(sides, manifests, [&theirs, &ours]).await? {
-                return compare(
-                    sides,
-                    manifests,
-                    [&theirs, &ours],
-                    !expired.is_empty(),
-                    Some(piece),
-                )
-                .await;
+            if let Some(files) = compare_piece(sides, manifests, survey, range).await? {
+                return Ok(files);
             }
-            sides.diff.expired = expired;
             None
         }
         None => None,
@@ -83,6 +69,27 @@ pub async fn files(
     load(sides, manifests, [&mut theirs, &mut ours]).await?;
     let has_expired = !sides.diff.expired.is_empty();
     compare(sides, manifests, [&theirs, &ours], has_expired, None).await
+}
+
+/// `None` if only a comparison of the whole table will do.
+async fn compare_piece(
+    sides: &mut Comparison<'_>,
+    manifests: &mut Manifests<'_>,
+    survey: Survey,
+    range: KeyRange,
+) -> Result<Option<Files>> {
+    let expired = sides.diff.expired.clone();
+    let mut listed = piece::choose(sides, manifests, survey, range).await?;
+    let manifests = &mut manifests.narrowed(listed.view);
+    load(sides, manifests, [&mut listed.theirs, &mut listed.ours]).await?;
+    let inventories = [&listed.theirs, &listed.ours];
+    if piece::splits_a_stand_in(sides, manifests, inventories).await? {
+        sides.diff.expired = expired;
+        return Ok(None);
+    }
+    let (has_expired, piece) = (!expired.is_empty(), Some(listed.piece));
+    let files = compare(sides, manifests, inventories, has_expired, piece);
+    files.await.map(Some)
 }
 
 async fn undo_outdated(sides: &mut Comparison<'_>, manifests: &Manifests<'_>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakemirror_engine::reader::read_all;
+use lakemirror_engine::verification::Fault;
 use lakemirror_engine::{Context, Depth, Object, Result};
 
 use super::comparison::Comparison;
@@ -102,8 +103,10 @@ impl<'a> Matcher<'a> {
             }
             match visited.and_then(|reach| self.check(&reach).map(|()| reach)) {
                 Ok(reach) => self.claim(walk, root, &reach),
-                Err(Flaw { key, cause, .. }) => {
-                    let etag = self.theirs.get(&key).map(|object| object.etag.clone());
+                Err(Flaw { key, cause, fault }) => {
+                    // What was missing when it was asked for may be in a later listing.
+                    let listed = self.theirs.get(&key).filter(|_| fault != Fault::Dangling);
+                    let etag = listed.map(|object| object.etag.clone());
                     flawed.push((root.clone(), Refusal { key, cause, etag }));
                 }
             }

@@ -196,7 +196,7 @@ async fn find_files(
     };
     let mut files = match found {
         Some(files) => files,
-        None => full::files(sides, manifests, survey.take()).await?,
+        None => full::files(sides, manifests, survey).await?,
     };
     if context.scope == Scope::Table {
         files

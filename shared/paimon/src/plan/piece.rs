@@ -13,7 +13,7 @@ use crate::inventory::Inventory;
 use crate::kinds::{Kind, Kinds};
 use crate::layout::{File, Tier};
 use crate::manifests::{Manifests, Root};
-use crate::names::{MANIFESTS, Name, last_segment};
+use crate::names::{Item, MANIFESTS, Name, last_segment};
 use crate::records::Records;
 use crate::survey::{Refusal, Round, Survey};
 use crate::view::{View, Window};
@@ -76,16 +76,18 @@ pub async fn choose(
     range: KeyRange,
 ) -> Result<Listed> {
     survey.forget_mended(sides.context.source).await?;
-    let undoing = undoing(sides);
+    let (refused, incoming): (Vec<Root>, Vec<Root>) = (sides.diff.incoming_roots(&sides.source))
+        .into_iter()
+        .partition(|root| known_flaw(sides, &survey, root).is_some());
+    let undoing = undoing(sides, &survey, &refused);
     let mut keys = None;
     if survey.publishes() && may_publish(sides, &survey, &undoing) {
-        keys = arriving(sides, manifests, &survey).await?;
+        keys = arriving(sides, manifests, &survey, incoming.clone()).await?;
     }
     let goes_on = survey.round == Round::Copying && survey.undoing == undoing;
     if keys.is_none() && !goes_on {
         let newest = newest_snapshots(&sides.source);
         sides.source.load(newest.clone()).await?;
-        let incoming = sides.diff.incoming_roots(&sides.source);
         survey.anchor(undoing, sides.source.roots(&newest), &incoming);
     }
     let (mut keys, mut leaves_garbage) = (keys.unwrap_or_default(), false);
@@ -133,9 +135,16 @@ pub async fn choose(
 }
 
 /// A digest of the mirror's records that go or change other than by expiry; empty for none.
-fn undoing(sides: &Comparison) -> String {
+/// A `refused` root replaces nothing. A schema that the first piece to publish has left is in use.
+fn undoing(sides: &Comparison, survey: &Survey, refused: &[Root]) -> String {
     let Comparison { mirror, diff, .. } = sides;
-    let is_undone = |name: &&Name| diff.displaces(name) && !diff.expired.contains(name);
+    let has_published = survey.round == Round::Publishing && survey.after.is_some();
+    let stays = |name: &Name| match name.item {
+        Item::Schema(_) => has_published,
+        _ => !diff.drops(name) && refused.iter().any(|root| root.name == *name),
+    };
+    let is_undone =
+        |name: &&Name| diff.displaces(name) && !diff.expired.contains(name) && !stays(name);
     let names: Vec<String> = (mirror.names().filter(is_undone).map(Name::to_string)).collect();
     match names.is_empty() {
         true => String::new(),
@@ -169,6 +178,7 @@ async fn arriving(
     sides: &Comparison<'_>,
     manifests: &mut Manifests<'_>,
     survey: &Survey,
+    mut incoming: Vec<Root>,
 ) -> Result<Option<BTreeSet<String>>> {
     let mut anchors = survey.anchors();
     if anchors.is_empty() {
@@ -178,8 +188,7 @@ async fn arriving(
         newest.retain(|name| !(sides.context.adopting && sides.diff.drops(name)));
         anchors = sides.mirror.roots(&newest);
     }
-    let mut incoming = sides.diff.incoming_roots(&sides.source);
-    incoming.retain(|root| !survey.found_whole(root) && known_flaw(sides, survey, root).is_none());
+    survey.retain_unproven(&mut incoming);
     // One without its lists is refused by every piece, and must not hold up the others.
     manifests.load_lists(incoming.iter()).await?;
     incoming.retain(|root| {

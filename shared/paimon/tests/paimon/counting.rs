@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use lakemirror_engine::memory::MemoryStorage;
 use lakemirror_engine::store::{Download, ListRequest, Page, StoreResult};
 use lakemirror_engine::{Location, Object, ReadStore, Result, Storage, Store};
@@ -17,6 +18,8 @@ pub struct Counting {
     requests: Arc<Mutex<Vec<String>>>,
     /// These leave the source just as they are read.
     pub vanishing: Arc<Mutex<Vec<String>>>,
+    /// These reach the source once its records are listed, just as its files are.
+    pub late: Arc<Mutex<Vec<(String, Bytes)>>>,
 }
 
 impl Counting {
@@ -26,6 +29,7 @@ impl Counting {
             source: lake.storage.open(&lake.subscription.source),
             requests: Arc::default(),
             vanishing: Arc::default(),
+            late: Arc::default(),
         };
         lake.engine.storage = Arc::new(counting.clone());
         counting
@@ -58,6 +62,11 @@ impl ReadStore for Counting {
 
     async fn list(&self, request: &ListRequest) -> StoreResult<Page> {
         self.note("LIST", &request.prefix);
+        if request.prefix.is_empty() {
+            for (key, bytes) in self.late.lock().unwrap().drain(..) {
+                self.storage.insert(self.location(), &key, bytes);
+            }
+        }
         self.source.list(request).await
     }
 

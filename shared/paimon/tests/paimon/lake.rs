@@ -72,6 +72,9 @@ pub struct Watcher {
     pub writes: Mutex<Vec<Write>>,
     /// Those of every plan, whether or not they landed.
     pub planned: Mutex<Vec<Write>>,
+    /// What the plans said of their progress.
+    pub progress: Mutex<Vec<String>>,
+    plans_since_a_write: AtomicU64,
     pub stop_after_a_write: AtomicBool,
     /// Set where the test itself has damaged the mirror.
     pub lenient: AtomicBool,
@@ -82,6 +85,9 @@ impl Observer for Watcher {
     fn planned(&self, _: &Location, plan: &Plan) {
         let writes = plan.stages.iter().flat_map(|stage| stage.writes.clone());
         self.planned.lock().unwrap().extend(writes);
+        self.progress.lock().unwrap().extend(plan.progress.clone());
+        let plans = self.plans_since_a_write.fetch_add(1, Ordering::Relaxed);
+        assert!(plans < 300, "the pass has no end: {:?}", plan.progress);
     }
 
     fn wrote(&self, mirror: &Location, write: &Write) {
@@ -91,6 +97,7 @@ impl Observer for Watcher {
             verdict.unwrap_or_else(|why| panic!("after {} {}: {why}", write.verb(), write.key()));
         }
         self.writes.lock().unwrap().push(write.clone());
+        self.plans_since_a_write.store(0, Ordering::Relaxed);
         // Setting aside is repeated by each new plan, so a stop there would make no progress.
         if self.stop_after_a_write.load(Ordering::Relaxed) && !matches!(write, Write::SetAside(_)) {
             self.stop.store(true, Ordering::Relaxed);
@@ -116,6 +123,8 @@ impl Lake {
             oracle,
             writes: Mutex::default(),
             planned: Mutex::default(),
+            progress: Mutex::default(),
+            plans_since_a_write: 0.into(),
             stop_after_a_write: false.into(),
             lenient: false.into(),
             stop: Arc::default(),

@@ -13,5 +13,6 @@ mod replay;
 mod schemas;
 mod scrub;
 mod splits;
+mod surveys;
 mod verify;
 mod writers;

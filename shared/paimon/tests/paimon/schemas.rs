@@ -97,3 +97,25 @@ async fn a_snapshot_that_expires_as_it_is_read_leaves_before_its_schema_is_repla
         assert!(at("delete", &old) < at("put", &schema));
     }
 }
+
+#[tokio::test]
+async fn a_snapshot_does_not_arrive_without_a_schema_that_goes_as_it_is_read() {
+    for scope in SCOPES {
+        let mut lake = Lake::unjudged(scope);
+        let files = recording("append").files_after(9);
+        let in_branch = |key: &str| format!("branch/branch-b/{key}");
+        lake.set_source(files.clone());
+        for key in ["schema/schema-0", "snapshot/snapshot-4"] {
+            lake.put(&in_branch(key), files[key].clone());
+        }
+        lake.assert_in_sync(lake.pass(Depth::Full).await);
+        lake.take_writes();
+        for key in ["schema/schema-1", "snapshot/snapshot-5"] {
+            lake.put(&in_branch(key), files[key].clone());
+        }
+        let schema = in_branch("schema/schema-1");
+        (Counting::install(&mut lake).vanishing.lock().unwrap()).push(schema);
+        lake.pass(Depth::Event).await;
+        assert_eq!(lake.take_writes(), []);
+    }
+}
