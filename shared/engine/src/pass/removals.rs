@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::format::Grace;
 use crate::format::plan::{Next, Plan, Write};
 use crate::pass::table::Pass;
 use crate::state::scrubs::{Removal, ScrubSchedule};
@@ -25,13 +26,12 @@ impl Pass<'_> {
         }
         let digest = short_digest(&keys.join("\n"));
         let same = earlier.filter(|it| it.digest == digest);
-        let since = same.map_or_else(|| self.now(), |it| it.since);
-        if self.marker_read >= since + GRACE {
-            return None;
-        }
+        let grace = Grace::new(GRACE, same.map(|it| it.since), self.now());
+        let look_began = self.marker_read;
+        grace.left(look_began)?;
+        let (since, left) = (grace.since, grace.left(self.now()).unwrap_or_default());
         self.checkpoint.scrubs.removal = Some(Removal { digest, since });
-        let left = (since + GRACE - self.now()).to_std().unwrap_or_default();
         let reason = "waiting to see whether the source goes on losing files".to_owned();
-        Some(Next::Recheck(reason, left.min(GRACE)))
+        Some(Next::Recheck(reason, left))
     }
 }

@@ -93,6 +93,7 @@ async fn drop_metadata_table(data: &TableState, stages: &mut Vec<Stage>) -> Resu
 }
 
 async fn warnings(data: &TableState, metadata: &TableState) -> Result<Vec<Problem>> {
+    let rebuild = "Promote with --without-metadata-table, and the first writer builds a new one";
     let mut warnings = Vec::new();
     if let Some(instant) = Freshness::of(data, metadata).await?.lacking().first() {
         warnings.push(Problem::invalid(
@@ -102,7 +103,7 @@ async fn warnings(data: &TableState, metadata: &TableState) -> Result<Vec<Proble
                 instant.id.action.name(),
                 instant.id.time
             ),
-            "Promote with --without-metadata-table, and the first writer builds a new one",
+            rebuild,
         ));
     }
     if let Some(delta) = vanished_writes::first_overtaken(data, metadata).await? {
@@ -112,7 +113,7 @@ async fn warnings(data: &TableState, metadata: &TableState) -> Result<Vec<Proble
                 "it indexes write {}, which vanished without a rollback",
                 delta.name.requested
             ),
-            "Promote with --without-metadata-table, and the first writer builds a new one",
+            rebuild,
         ));
     }
     let mut pending = data.timeline().iter().filter(|it| !it.is_completed());

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use lakemirror_engine::{Context, Next, Plan, Result, Scope, Time};
+use lakemirror_engine::format::Grace;
+use lakemirror_engine::{Context, Next, Plan, Result, Scope};
 
 use super::ahead::Ahead;
 use super::replica::Planned;
@@ -68,14 +69,13 @@ async fn plan_once(
         }
     };
     *look = Some(observed.source.listed.digest);
-    let (timeline_grace, properties_grace) = (
-        Grace::load(context, AWAITING_TIMELINE),
-        Grace::load(context, AWAITING_PROPERTIES),
-    );
+    let [timeline_grace, properties_grace] = [AWAITING_TIMELINE, AWAITING_PROPERTIES]
+        .map(|field| Grace::new(GRACE, context.cursor.get(field), context.now));
+    let lasts = |grace: Grace| grace.left(context.now).is_some();
     let lacks_properties =
         observed.source.file.is_backup() && context.source.head(PROPERTIES).await?.is_none();
-    let (mut awaits_timeline, may_wait) = (false, timeline_grace.lasts());
-    let mut plan = if lacks_properties && properties_grace.lasts() && !depth.is_resync() {
+    let (mut awaits_timeline, may_wait) = (false, lasts(timeline_grace));
+    let mut plan = if lacks_properties && lasts(properties_grace) && !depth.is_resync() {
         recheck(context, "waiting for Hudi to write hoodie.properties again")
     } else {
         let diff = TimelineDiff::find(&observed, context.hints, may_wait).await?;
@@ -97,40 +97,20 @@ async fn plan_once(
             }
         }
     };
-    timeline_grace.store(&mut plan, awaits_timeline);
-    properties_grace.store(&mut plan, lacks_properties);
+    let cursor = &mut plan.cursor;
+    cursor.set(
+        AWAITING_TIMELINE,
+        awaits_timeline.then_some(timeline_grace.since),
+    );
+    cursor.set(
+        AWAITING_PROPERTIES,
+        lacks_properties.then_some(properties_grace.since),
+    );
     Ok(Some(plan))
 }
 
 fn recheck(context: &Context<'_>, reason: &str) -> Plan {
     replica::idle(context, Next::Recheck(reason.to_owned(), GRACE / 4))
-}
-
-/// The time that a source gets to finish something, from when a pass first saw it unfinished.
-struct Grace {
-    field: &'static str,
-    since: Time,
-    now: Time,
-}
-
-impl Grace {
-    fn load(context: &Context<'_>, field: &'static str) -> Self {
-        let (since, now) = (context.cursor.get(field), context.now);
-        Self {
-            field,
-            since: since.unwrap_or(now),
-            now,
-        }
-    }
-
-    fn lasts(&self) -> bool {
-        self.now < self.since + GRACE
-    }
-
-    fn store(&self, plan: &mut Plan, is_unfinished: bool) {
-        plan.cursor
-            .set(self.field, is_unfinished.then_some(self.since));
-    }
 }
 
 /// A source whose mirror is a table has lost its properties, and is not being created.

@@ -192,16 +192,14 @@ impl Increment<'_, '_, '_> {
         let is_only_in_mirror = read_all(appended.keys().map(|key| async move {
             Ok(source.head(key).await?.is_none() && mirror.head(key).await?.is_some())
         }));
-        if is_only_in_mirror.await?.contains(&true) {
-            return Ok(None);
-        }
 
         // `ExpireSnapshotsImpl` deletes a snapshot's files before the snapshot. A data file that
         // is still there was committed twice, or left behind by a rollback or a replaced tag. The
         // sum over manifests cannot tell which.
         let data = loose.keys().filter(|key| Tier::of(key) == Tier::Data);
-        let originals = read_all(data.map(|key| source.head(key))).await?;
-        if originals.iter().any(Option::is_some) {
+        let originals = read_all(data.map(|key| source.head(key)));
+        let (is_only_in_mirror, originals) = futures::try_join!(is_only_in_mirror, originals)?;
+        if is_only_in_mirror.contains(&true) || originals.iter().any(Option::is_some) {
             return Ok(None);
         }
         let found = read_all(loose.keys().map(|key| mirror.head(key)));

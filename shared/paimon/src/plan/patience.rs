@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lakemirror_engine::format::Grace;
 use lakemirror_engine::{Context, Next, Problem};
 
 use crate::cursor::{Doubt, PaimonCursor};
@@ -18,11 +19,11 @@ pub fn wait_out(
     seen: &Problem,
 ) -> Option<Next> {
     let known = cursor.doubt.take().filter(|doubt| doubt.about == about);
-    let since = known.map_or(context.now, |doubt| doubt.since);
+    let grace = Grace::new(GRACE, known.map(|doubt| doubt.since), context.now);
+    let since = grace.since;
     cursor.doubt = Some(Doubt { about, since });
-    let left = (since + GRACE - context.now).to_std().ok()?;
-    (!left.is_zero() && !context.depth.is_resync())
-        .then(|| source_is_changing(seen, left.min(GRACE)))
+    let left = grace.left(context.now)?;
+    (!context.depth.is_resync()).then(|| source_is_changing(seen, left))
 }
 
 pub fn source_is_changing(seen: &Problem, look_again: Duration) -> Next {
