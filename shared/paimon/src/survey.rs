@@ -173,8 +173,11 @@ impl Survey {
         Ok(())
     }
 
-    /// What is left of it for the next survey.
-    pub fn remains(self) -> Option<Self> {
+    /// What is left of it for the next survey, which as many `refused` roots would get stuck again.
+    pub fn remains(self, refused: usize) -> Option<Self> {
+        if self.is_stuck() && refused > MOST_REFUSALS {
+            return Some(self);
+        }
         let flawed = Some(self.flawed).filter(|it| !it.is_empty())?;
         Some(Self {
             flawed,

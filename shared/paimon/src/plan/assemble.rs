@@ -16,7 +16,6 @@ use crate::diff::{is_unordered, is_watched};
 use crate::layout::Tier;
 use crate::names::{Branch, Chain, Item, Name};
 use crate::step::Step;
-use crate::survey::Survey;
 
 const SHARING: &str = "other invocations are copying files";
 /// A finished share wakes nobody.
@@ -86,7 +85,7 @@ pub fn assemble(sides: &Comparison, mut cursor: PaimonCursor, mut files: Files) 
                 }
                 None => {
                     let last = survey.map(|(_, survey)| survey).or(cursor.survey.take());
-                    cursor.survey = last.and_then(Survey::remains);
+                    cursor.survey = last.and_then(|survey| survey.remains(files.refused));
                     finish(sides, files.doubts, &mut cursor, &mut plan);
                     if files.spares_garbage {
                         // No incremental plan would find it.

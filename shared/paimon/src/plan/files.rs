@@ -27,6 +27,8 @@ pub struct Files {
     pub garbage: Vec<Object>,
     /// There is more, which stays while the source's newest snapshots are not whole.
     pub spares_garbage: bool,
+    /// How many incoming roots are not whole.
+    pub refused: usize,
     pub warnings: Vec<Problem>,
     /// Warnings that an operation under way in the source would explain.
     pub doubts: Vec<Problem>,

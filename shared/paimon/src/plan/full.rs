@@ -21,7 +21,7 @@ use crate::walk::Walk;
 
 /// The files of the whole table, or of the next piece of a large one. Moves incoming roots that
 /// are not whole to `diff.unreadable`. A piece takes the `stored` survey with it; one that is
-/// stuck stays, so that every plan is of the whole table until the pass is done.
+/// stuck stays, so that every plan is of the whole table while it lasts.
 pub async fn files(
     sides: &mut Comparison<'_>,
     manifests: &mut Manifests<'_>,
@@ -177,6 +177,7 @@ async fn compare(
         precious,
         lost,
         doubts,
+        refused: flawed.len(),
         ..matcher.files
     };
     // Without a whole snapshot, nothing shows that the source is not being deleted.

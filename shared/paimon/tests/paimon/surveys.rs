@@ -116,6 +116,7 @@ async fn more_roots_are_broken_than_a_checkpoint_can_name() {
     }
     let warnings = settle(&lake).await;
     assert!(warnings.iter().any(|it| it.contains("city=a%2Fb")));
+    assert_eq!(rounds_of_copying(&lake), 0);
     let mirror = lake.mirror().into_keys();
     assert_eq!(
         Vec::from_iter(mirror.filter(|it| it.starts_with("tag/"))),
