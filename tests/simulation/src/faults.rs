@@ -31,6 +31,8 @@ pub struct Faults {
     /// In scope `table`, for how long data is kept.
     pub retention: Option<Duration>,
 
+    /// In milliseconds, for a request that is not slow.
+    pub longest_latency: u64,
     pub slow_request: u64,
     /// A page of a listing ends early, or is empty, and has a token for the rest.
     pub short_page: u64,
@@ -82,6 +84,7 @@ impl Faults {
             batch_window: Duration::from_millis(rng.pick(&[20, 300, 1000, 3000])),
             outage: rng.percent(40).then_some(outage),
             sweeps: rng.pick(&[0, 0, 1, 3]),
+            longest_latency: 16,
             slow_request: rng.pick(&[0, 20, 100]),
             short_page: rng.pick(&[0, 0, 0, 100]),
             denied: rng.pick(&[0, 0, 10]),
@@ -115,6 +118,12 @@ impl Faults {
         for word in words {
             match *word {
                 "slow requests" => self.slow_request = 100,
+                // Passes follow each event at once, and a whole operation fits between two requests.
+                "races" => {
+                    (self.longest_latency, self.time_limit) = (200, Duration::from_secs(20));
+                    (self.batch_window, self.outage) = (Duration::from_millis(20), None);
+                    (self.lost_event, self.crash, self.stall) = (0, 0, 0);
+                }
                 "small pages" => self.page_size = self.page_size.min(9),
                 "short pages" => self.short_page = 400,
                 "crashes" => (self.crash, self.lost_checkpoint) = (300, 200),

@@ -174,7 +174,8 @@ impl World {
         let mut ledger = self.ledger();
         ledger.tally.requests += 1;
         let runaway = ledger.tally.requests > REQUEST_LIMIT;
-        let latency = ledger.rng.millis(if slow { 50..=1500 } else { 1..=16 });
+        let usual = 1..=self.faults.longest_latency;
+        let latency = ledger.rng.millis(if slow { 50..=1500 } else { usual });
         drop(ledger);
         if runaway {
             self.judge(Err("the mirror never comes to rest".to_owned()));
