@@ -235,6 +235,12 @@ stories! {
 
 stories! {
     MANY_SEEDS;
+    a_scan_notices_a_pending_clean_whose_archive_comes_a_range_later: Table, calm,
+        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
+        "hurry, create, commit, commit, commit, archive, plan a clean, begin, pause, pause, pause, pause, pause, clean, dawdle, archive";
+    a_scan_notices_an_unseen_clean_whose_archive_comes_a_range_later: Table, calm,
+        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
+        "hurry, create, commit, commit, commit, archive, pause, pause, pause, pause, pause, clean, begin, dawdle, archive";
     a_folder_that_is_dropped_just_after_a_clean_leaves_a_scrub_nothing_to_mend: Table, calm,
         ["removed folders", "plain listing"],
         "create, commit, overwrite, wait, hurry, clean, drop a folder";

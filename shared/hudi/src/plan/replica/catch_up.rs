@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lakemirror_engine::location::join_key;
 use lakemirror_engine::{Context, Object, Result, Stage, Transfer, Write};
 
-use super::scan_state::{Baseline, Scan};
+use super::scan_state::Scan;
 use super::table_diff::TableDiff;
 use super::{cleaning, replaced};
 use crate::step::{Step, Steps};
@@ -174,7 +174,7 @@ impl<'p> CatchUp<'p> {
             stages.add(Step::DataFiles, withheld.into_iter().map(Write::Copy));
         }
         scan.replacing.extend(self.replacing);
-        scan.baseline = Baseline::of(data, table);
+        scan.move_baseline(data, table);
         scan
     }
 }
@@ -215,17 +215,17 @@ async fn is_outrun(data: &TableDiff, table: &TableDiff, scan: &Scan) -> Result<b
     if baseline.last_commit.is_none() {
         return Ok(source.last_commit().is_some());
     }
-    has_archived_since(table, baseline, &vanished).await
+    has_archived_since(table, scan, &vanished).await
 }
 
-/// Whether history holds an instant that had not completed by the `baseline`, and that no listing
+/// Whether history holds an instant that the `scan` has not followed, and that no listing
 /// shows as completed. The mirror's history does not tell: a switch that broke off may have copied it.
 async fn has_archived_since(
     table: &TableDiff,
-    baseline: &Baseline,
+    scan: &Scan,
     vanished: &BTreeSet<&str>,
 ) -> Result<bool> {
-    let source = table.source();
+    let (source, baseline) = (table.source(), &scan.baseline);
     // The baseline's history was listed after its timeline, and may hold later instants.
     let may_have_grown = source.history_version() != baseline.manifest_version
         || table.diff.history.archives.seen != baseline.archives
@@ -245,10 +245,8 @@ async fn has_archived_since(
     let recent = keys.iter().filter(|key| may_have_grown && is_recent(key));
     search.read(&Vec::from_iter(recent.cloned())).await?;
     // History is read after the listing, which so can show an archived instant as pending.
-    let is_unread = |time: &String| {
-        (*time > baseline.newest || baseline.pending.contains(time))
-            && !source.timeline().has_completed_at(time)
-    };
+    let is_unread =
+        |time: &String| scan.is_behind(time) && !source.timeline().has_completed_at(time);
     if search.contents.archived.keys().any(is_unread) {
         return Ok(true);
     }

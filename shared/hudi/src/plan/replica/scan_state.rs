@@ -16,6 +16,8 @@ use crate::table::timeline::{Action, InstantFile};
 const SCAN_VERSION: u32 = 1;
 /// A checkpoint must stay small, and archival takes the oldest first.
 const MOST_EARLIER_REPLACEMENTS: usize = 256;
+/// An archive is late by seconds, so only the newest instants matter.
+const MOST_SEEN: usize = 256;
 const HIDDEN: &str = "hidden-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +25,8 @@ const HIDDEN: &str = "hidden-";
 pub(super) struct Scan {
     version: u32,
     pub baseline: Baseline,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seen: Option<Seen>,
     /// Which properties the mirror had when it began. The first release did not record them.
     #[serde(default)]
     mirror: Option<String>,
@@ -67,6 +71,36 @@ pub(super) struct Baseline {
     pub pending: BTreeSet<String>,
     pub archives: Option<(u64, Digest)>,
     pub manifest_version: u64,
+}
+
+/// What the listings of a V1 timeline showed while the baseline moved. An archive can appear after
+/// its instants were deleted, so the baseline may have moved past one that no listing showed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Seen {
+    /// Instants up to this time had completed before the scan, unless they are `pending`.
+    after: String,
+    pending: BTreeSet<String>,
+    /// Those of the others that a listing showed as completed.
+    completed: BTreeSet<String>,
+}
+
+impl Seen {
+    fn lacks(&self, time: &str) -> bool {
+        (time > self.after.as_str() || self.pending.contains(time))
+            && !self.completed.contains(time)
+    }
+
+    fn note(&mut self, time: &str) {
+        if self.lacks(time) {
+            self.completed.insert(time.to_owned());
+        }
+        if self.completed.len() > MOST_SEEN
+            && let Some(oldest) = self.completed.pop_first()
+        {
+            self.pending.remove(&oldest);
+            self.after = oldest.max(std::mem::take(&mut self.after));
+        }
+    }
 }
 
 impl Baseline {
@@ -176,6 +210,7 @@ impl Scan {
         Self {
             version: SCAN_VERSION,
             baseline: Baseline::of(data, table),
+            seen: None,
             mirror: Some(mirror_properties(table)),
             after: None,
             is_finished: false,
@@ -197,6 +232,26 @@ impl Scan {
             has_shared: context.shares_pending,
             marked: BTreeSet::new(),
         }
+    }
+
+    /// From now on it goes by the source as it is.
+    pub fn move_baseline(&mut self, data: &TableDiff, table: &TableDiff) {
+        let earlier = std::mem::replace(&mut self.baseline, Baseline::of(data, table));
+        if table.source().layout().is_v1() {
+            let seen = self.seen.get_or_insert_with(|| Seen {
+                after: earlier.newest,
+                pending: earlier.pending,
+                completed: BTreeSet::new(),
+            });
+            (table.source_timeline().completed()).for_each(|it| seen.note(&it.id.time));
+        }
+    }
+
+    /// Whether an instant of this time, if it has completed, is one that it has not followed.
+    pub fn is_behind(&self, time: &str) -> bool {
+        time > self.baseline.newest.as_str()
+            || self.baseline.pending.contains(time)
+            || self.seen.as_ref().is_some_and(|seen| seen.lacks(time))
     }
 
     /// Stores stages for the switch, which runs them while the replica is withdrawn.
@@ -240,5 +295,26 @@ impl Scan {
         let times = removed.filter_map(DataFile::parse).map(|file| file.time);
         let pending = times.filter(|time| timeline.at(time).any(|it| !it.is_completed()));
         self.retried.extend(pending.map(str::to_owned));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_scan_forgets_the_oldest_instants_and_takes_none_for_unseen() {
+        let time = |number: usize| format!("{number:04}");
+        let mut seen = Seen {
+            after: time(10),
+            pending: [time(5), time(7)].into(),
+            completed: BTreeSet::new(),
+        };
+        for number in (1..1000).filter(|it| ![7, 900].contains(it)) {
+            seen.note(&time(number));
+        }
+        assert_eq!(seen.completed.len(), MOST_SEEN);
+        let unseen = (1..=1000).filter(|it| seen.lacks(&time(*it)));
+        assert_eq!(Vec::from_iter(unseen), [7, 900, 1000]);
     }
 }

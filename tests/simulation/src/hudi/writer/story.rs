@@ -38,6 +38,10 @@ impl Writer {
                 self.record.unnamed.first()?;
             }
             "clean" => self.clean().map(|()| self.finish_clean().unwrap_or(()))?,
+            "plan a clean" => {
+                self.clean()?;
+                self.memory.clean.as_ref()?;
+            }
             "archive" => self.archive()?,
             "merge archives" => self.merge_archives()?,
             "savepoint" => self.create_savepoint()?,
