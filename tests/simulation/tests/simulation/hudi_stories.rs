@@ -114,6 +114,12 @@ stories! {
     a_scan_starts_over_if_its_history_is_newer_than_its_timeline: Table, slow,
         ["version 6", "merge-on-read", "short timeline", "plain listing"],
         "hurry, create, commit, savepoint, commit, pause, plan a compaction, finish, commit, roll back, archive, commit";
+    a_scan_notices_a_pending_clean_whose_archive_comes_a_range_later: Table, calm,
+        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
+        "hurry, create, commit, commit, commit, archive, plan a clean, begin, pause, pause, pause, pause, pause, clean, dawdle, archive";
+    a_scan_notices_an_unseen_clean_whose_archive_comes_a_range_later: Table, calm,
+        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
+        "hurry, create, commit, commit, commit, archive, pause, pause, pause, pause, pause, clean, begin, dawdle, archive";
     a_rollback_archived_before_a_restore_is_not_undone: Timeline, calm,
         ["short timeline", "plain listing"],
         "create, savepoint, commit, roll back, commit, wait, hurry, archive, restore";
@@ -235,12 +241,6 @@ stories! {
 
 stories! {
     MANY_SEEDS;
-    a_scan_notices_a_pending_clean_whose_archive_comes_a_range_later: Table, calm,
-        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
-        "hurry, create, commit, commit, commit, archive, plan a clean, begin, pause, pause, pause, pause, pause, clean, dawdle, archive";
-    a_scan_notices_an_unseen_clean_whose_archive_comes_a_range_later: Table, calm,
-        ["version 6", "short timeline", "late archives", "plain listing", "small plans", "races"],
-        "hurry, create, commit, commit, commit, archive, pause, pause, pause, pause, pause, clean, begin, dawdle, archive";
     a_folder_that_is_dropped_just_after_a_clean_leaves_a_scrub_nothing_to_mend: Table, calm,
         ["removed folders", "plain listing"],
         "create, commit, overwrite, wait, hurry, clean, drop a folder";
