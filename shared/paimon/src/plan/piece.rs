@@ -76,18 +76,16 @@ pub async fn choose(
     range: KeyRange,
 ) -> Result<Listed> {
     survey.forget_mended(sides.context.source).await?;
-    let (refused, incoming): (Vec<Root>, Vec<Root>) = (sides.diff.incoming_roots(&sides.source))
-        .into_iter()
-        .partition(|root| known_flaw(sides, &survey, root).is_some());
-    let undoing = undoing(sides, &survey, &refused);
+    let undoing = undoing(sides, &survey);
     let mut keys = None;
     if survey.publishes() && may_publish(sides, &survey, &undoing) {
-        keys = arriving(sides, manifests, &survey, incoming.clone()).await?;
+        keys = arriving(sides, manifests, &survey).await?;
     }
     let goes_on = survey.round == Round::Copying && survey.undoing == undoing;
     if keys.is_none() && !goes_on {
         let newest = newest_snapshots(&sides.source);
         sides.source.load(newest.clone()).await?;
+        let incoming = unrefused_roots(sides, &survey);
         survey.anchor(undoing, sides.source.roots(&newest), &incoming);
     }
     let (mut keys, mut leaves_garbage) = (keys.unwrap_or_default(), false);
@@ -135,13 +133,14 @@ pub async fn choose(
 }
 
 /// A digest of the mirror's records that go or change other than by expiry; empty for none.
-/// A `refused` root replaces nothing. A schema that the first piece to publish has left is in use.
-fn undoing(sides: &Comparison, survey: &Survey, refused: &[Root]) -> String {
+/// A refused root replaces nothing. A schema that the first piece to publish has left is in use.
+fn undoing(sides: &Comparison, survey: &Survey) -> String {
     let Comparison { mirror, diff, .. } = sides;
     let has_published = survey.round == Round::Publishing && survey.after.is_some();
+    let is_refused = |root: Root| known_flaw(sides, survey, &root).is_some();
     let stays = |name: &Name| match name.item {
         Item::Schema(_) => has_published,
-        _ => !diff.drops(name) && refused.iter().any(|root| root.name == *name),
+        _ => !diff.drops(name) && sides.source.root(name).is_ok_and(is_refused),
     };
     let is_undone =
         |name: &&Name| diff.displaces(name) && !diff.expired.contains(name) && !stays(name);
@@ -178,7 +177,6 @@ async fn arriving(
     sides: &Comparison<'_>,
     manifests: &mut Manifests<'_>,
     survey: &Survey,
-    mut incoming: Vec<Root>,
 ) -> Result<Option<BTreeSet<String>>> {
     let mut anchors = survey.anchors();
     if anchors.is_empty() {
@@ -188,6 +186,7 @@ async fn arriving(
         newest.retain(|name| !(sides.context.adopting && sides.diff.drops(name)));
         anchors = sides.mirror.roots(&newest);
     }
+    let mut incoming = unrefused_roots(sides, survey);
     survey.retain_unproven(&mut incoming);
     // One without its lists is refused by every piece, and must not hold up the others.
     manifests.load_lists(incoming.iter()).await?;
@@ -208,6 +207,13 @@ async fn arriving(
         keys.extend(new);
     }
     Ok(Some(keys))
+}
+
+/// The incoming roots that no earlier piece found broken.
+fn unrefused_roots(sides: &Comparison, survey: &Survey) -> Vec<Root> {
+    let mut incoming = sides.diff.incoming_roots(&sides.source);
+    incoming.retain(|root| known_flaw(sides, survey, root).is_none());
+    incoming
 }
 
 /// What an earlier piece found wrong with a root. A head is judged afresh, as it stops the survey.

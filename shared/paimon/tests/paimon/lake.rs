@@ -19,6 +19,8 @@ use lakemirror_test_support::Recording;
 use crate::oracle::{Files, Oracle, is_record};
 
 pub const SCOPES: [Scope; 2] = [Scope::Timeline, Scope::Table];
+/// The steps of `append` after which it has snapshots 1 to 6 and the tag `early` of snapshot 2.
+pub const SIX_SNAPSHOTS: usize = 9;
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))

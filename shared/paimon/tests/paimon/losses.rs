@@ -6,12 +6,9 @@ use lakemirror_engine::verification::Verdict;
 use lakemirror_engine::{Depth, ProblemKind, Scope, TableState};
 
 use crate::counting::Counting;
-use crate::lake::{Lake, SCOPES, assert_problem, recording};
+use crate::lake::{Lake, SCOPES, SIX_SNAPSHOTS, assert_problem, recording};
 use crate::oracle::Files;
 use crate::verify::{Mode, verify};
-
-/// The steps of `append` after which it has snapshots 1 to 6 and a tag.
-const SIX_SNAPSHOTS: usize = 9;
 
 fn key_in(files: &Files, is_it: impl Fn(&str) -> bool) -> String {
     files.keys().find(|key| is_it(key)).unwrap().clone()

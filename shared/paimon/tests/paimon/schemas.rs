@@ -6,7 +6,7 @@ use lakemirror_engine::{Depth, Format, ProblemKind, Scope};
 use lakemirror_paimon::Paimon;
 
 use crate::counting::Counting;
-use crate::lake::{Lake, SCOPES, assert_problem, life, recording};
+use crate::lake::{Lake, SCOPES, SIX_SNAPSHOTS, assert_problem, life, recording};
 use crate::verify::{Mode, verdicts, verify};
 
 #[tokio::test]
@@ -102,7 +102,7 @@ async fn a_snapshot_that_expires_as_it_is_read_leaves_before_its_schema_is_repla
 async fn a_snapshot_does_not_arrive_without_a_schema_that_goes_as_it_is_read() {
     for scope in SCOPES {
         let mut lake = Lake::unjudged(scope);
-        let files = recording("append").files_after(9);
+        let files = recording("append").files_after(SIX_SNAPSHOTS);
         let in_branch = |key: &str| format!("branch/branch-b/{key}");
         lake.set_source(files.clone());
         for key in ["schema/schema-0", "snapshot/snapshot-4"] {

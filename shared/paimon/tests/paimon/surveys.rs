@@ -4,10 +4,8 @@ use bytes::Bytes;
 use lakemirror_engine::{Depth, Scope, TableState};
 
 use crate::counting::Counting;
-use crate::lake::{Lake, recording};
+use crate::lake::{Lake, SIX_SNAPSHOTS, recording};
 
-/// The steps of `append` after which it has snapshots 1 to 6 and the tag `early` of snapshot 2.
-const SIX_SNAPSHOTS: usize = 9;
 const TAG: &str = "tag/tag-early";
 
 async fn large_table() -> Lake {
